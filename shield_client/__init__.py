@@ -1,0 +1,1 @@
+"""The Dreamshield client: wrappers and the shield interface. It needs no torch."""

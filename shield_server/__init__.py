@@ -1,0 +1,1 @@
+"""The learned shield and the service that hosts it."""

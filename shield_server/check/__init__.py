@@ -1,0 +1,1 @@
+"""The check: imagined traces, the stopping rule and the choice of override."""

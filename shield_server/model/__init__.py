@@ -1,0 +1,1 @@
+"""Networks and exact models. Nothing here trains or decides."""
