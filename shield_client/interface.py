@@ -67,6 +67,8 @@ class Description:
     needs_labels: bool
     model: str
     settings: Mapping[str, Any] = field(default_factory=dict)
+    automata: Any = None
+    """`RuleSet.to_json()` of temporal rules. With it a client can shorten the labels of a long outage."""
 
 
 class Shield(ABC):
