@@ -80,9 +80,8 @@ class _NormalForm:
             cases = [(self.add(args[0], left), self.add(args[1], left == positive)) for left in (True, False)]
             return self._node("or", *(self._node("and", *case) for case in cases))
         if op in ("and", "or"):
-            plain = tuple(arg for arg in args if not arg.temporal)  # one test for all: fewer letters
-            parts = [arg for arg in args if arg.temporal] + [Formula(op, plain)] * bool(plain)
-            return self._node(both if op == "and" else either, *(self.add(arg, positive) for arg in parts))
+            parts = [self.add(arg, positive) for arg in _gathered(formula)]
+            return self._node(both if op == "and" else either, *parts)
         return self._temporal(formula, positive)
 
     def _temporal(self, formula: Formula, positive: bool) -> int:
@@ -99,6 +98,27 @@ class _NormalForm:
         if op in "GF":
             return self._node("W", *parts, self.add(Formula("false"), True))
         return self._node("W" if op == "W" else "R", *parts)
+
+
+def _gathered(formula: Formula) -> list[Formula]:
+    """The operands, with the propositional ones as one test, and those of `G a & G b` as another.
+
+    Each separate test can double the number of letters to explore.
+    """
+    plain, invariants, others = [], [], []
+    for arg in formula.args:
+        if not arg.temporal:
+            plain.append(arg)
+        elif (formula.op, arg.op, arg.window) == ("and", "G", None) and not arg.args[0].temporal:
+            invariants.append(arg)
+        else:
+            others.append(arg)
+    if plain:
+        others.append(Formula(formula.op, tuple(plain)))
+    if invariants:
+        body = Formula("and", tuple(always.args[0] for always in invariants))
+        others.append(Formula("G", (body,), position=invariants[0].position))
+    return others
 
 
 def _not_safety(op: str) -> str:
