@@ -19,6 +19,8 @@ class Step:
     observation: Any
     action: Any
     labels: frozenset[str] | None = None
+    covered: bool = False
+    """The latent already holds this step. It is sent only in case the belief must be rebuilt."""
 
 
 @dataclass(frozen=True)
@@ -29,7 +31,9 @@ class Query:
     the latent); each step of `history`; `observation` with its `labels`; the proposed `action`.
 
     A latent from another bundle needs a `history`, which may be empty. The belief is rebuilt from it and
-    the automaton state is kept, so steps that the latent already covers are sent without labels.
+    the automaton state is kept, so `covered` steps come first, need no labels and do not advance it.
+
+    `force_backup` refuses the proposal unchecked and returns the backup policy's own action.
     """
 
     latent: bytes | None
@@ -39,6 +43,7 @@ class Query:
     labels: frozenset[str] | None = None
     history: Sequence[Step] | None = None
     seed: int | None = None
+    force_backup: bool = False
 
 
 @dataclass(frozen=True)
@@ -67,6 +72,8 @@ class Description:
     needs_labels: bool
     model: str
     settings: Mapping[str, Any] = field(default_factory=dict)
+    has_backup: bool = False
+    """Whether the shield honours `Query.force_backup`."""
     automata: Any = None
     """`RuleSet.to_json()` of temporal rules. With it a client can shorten the labels of a long outage."""
 

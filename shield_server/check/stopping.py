@@ -1,0 +1,75 @@
+"""When enough traces have been drawn to approve or refuse an action.
+
+A trace's risk x lies in [0, 1]. For any stake λ in (0, 1), Π(1 − λxᵢ) / (1 − λμ)ⁿ is a martingale when μ is
+the true mean. By Ville's inequality it ever passes 1/δ with probability at most δ, so solving for μ gives an
+upper bound that holds at every look at once. Refusing is always sound, so it may use any rule.
+"""
+
+import math
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from shield_client.errors import UsageError
+
+PAPER_TRACES = 512
+MAX_TRACES = 2**17
+_SMALLEST_LOOK = 16
+_HOPELESS_SPREADS = 2.5
+
+
+class Verdict(NamedTuple):
+    """For `N` actions and `R` rules."""
+
+    estimate: np.ndarray
+    """(N, R)"""
+    bound: np.ndarray
+    """(N, R)"""
+    passes: np.ndarray
+    """(N, R)"""
+    settled: np.ndarray
+    """(N,): approved, or not worth more traces."""
+
+
+def _power_of_two(count: float) -> int:
+    return max(_SMALLEST_LOOK, 1 << math.ceil(math.log2(max(count, 1))))
+
+
+class StoppingRule:
+    """Approves when, for every rule, the estimate is at most its working limit and the bound at most its Δ."""
+
+    def __init__(
+        self, limits: Sequence[tuple[float, float]], error_rate: float, caution: float = 1, early: bool = True
+    ) -> None:
+        self.limit, margin = np.array(limits, float).T
+        self.working_limit = working = (self.limit - margin) / caution
+        # The stake that wins fastest against all-or-nothing risks whose mean is the working limit.
+        self._stake = (self.limit - working) / (self.limit * (1 - working))
+        self._evidence = -math.log(error_rate)
+        per_safe_trace = -np.log1p(-self._stake * self.limit)
+        per_borderline_trace = per_safe_trace + working * np.log1p(-self._stake)
+        needed = self._evidence / max(per_borderline_trace.min(), 1e-300)
+        if needed > MAX_TRACES:
+            raise UsageError(
+                f"these settings need {needed:.3g} traces a decision, over the limit of {MAX_TRACES}; "
+                "raise risk_limit or margin"
+            )
+        self.most = max(PAPER_TRACES, _power_of_two(needed))
+        self.fewest = _power_of_two(self._evidence / per_safe_trace.min()) if early else self.most
+
+    def judge(self, risks: np.ndarray) -> Verdict:
+        """`risks` (N, M, R) holds the M traces so far. Every comparison is written so that NaN fails it."""
+        count = risks.shape[1]
+        estimate = risks.sum(1) / count
+        wealth = np.log1p(-self._stake * risks).sum(1)
+        bound = np.minimum(-np.expm1((wealth - self._evidence) / count) / self._stake, 1)
+        passes = (estimate <= self.working_limit) & (bound <= self.limit)
+        settled = passes.all(1)
+        if count >= self.most:
+            settled = np.ones_like(settled)
+        elif not settled.all():
+            reachable = estimate * count <= self.working_limit * self.most
+            likely = estimate - _HOPELESS_SPREADS * risks.std(1) / math.sqrt(count) <= self.working_limit
+            settled |= ~(reachable & likely).all(1)
+        return Verdict(estimate, bound, passes, settled)

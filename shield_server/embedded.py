@@ -1,0 +1,123 @@
+"""The learned shield, in this process. The HTTP service and `fit` use this same class."""
+
+import os
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from shield_client.errors import ShieldError
+from shield_client.interface import Decision, Description, Query, Shield
+from shield_client.rules import RuleSet
+from shield_server.bundle import load_bundle
+from shield_server.check.engine import UNJUDGED, Beliefs, Engine, Ruling
+from shield_server.check.settings import CheckSettings
+from shield_server.model.interface import Model
+from shield_server.runtime import Runtime, choose_device
+from shield_server.tracking import Track, Tracker
+
+
+class EmbeddedShield(Shield):
+    """Shields with any `Model`. It is safe to call from several threads."""
+
+    def __init__(
+        self,
+        model: Model,
+        rules: RuleSet,
+        settings: CheckSettings | None = None,
+        model_hash: str = "unsaved",
+        runtime: Runtime | None = None,
+    ) -> None:
+        self._settings = settings or CheckSettings()
+        self._rules, self._hash, self._actions = rules, model_hash, model.actions
+        self._runtime = runtime or Runtime.fastest(model, choose_device("cpu"))
+        self.engine = Engine(model, rules, self._settings, self._runtime)
+        self.tracker = Tracker(self.engine, rules, model_hash)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """Compiled programs cannot be copied, so a copy compiles its own."""
+        return type(self), (self.engine.model, self._rules, self._settings, self._hash, self._runtime)
+
+    def describe(self) -> Description:
+        engine, settings = self.engine, self._settings
+        limit, margin = min(engine.limits)
+        return Description(
+            engine.model.observations.space,
+            self._actions.space,
+            self._rules.texts,
+            self._rules.temporal,
+            self._hash,
+            vars(settings) | {"risk_limit": limit, "margin": margin, "horizon": engine.horizon},
+            has_backup=True,
+            automata=self._rules.to_json() if self._rules.temporal else None,
+        )
+
+    def check_batch(self, queries: Sequence[Query]) -> list[Decision | ShieldError]:
+        outcomes: dict[int, Decision | ShieldError] = {}
+        tracks: dict[int, Track] = {}
+        for index, query in enumerate(queries):
+            try:
+                tracks[index] = self.tracker.read(query)
+            except ShieldError as error:
+                outcomes[index] = error
+        if tracks:
+            forced = [queries[index].force_backup for index in tracks]
+            with np.errstate(all="ignore"):
+                outcomes.update(zip(tracks, self._decide(list(tracks.values()), forced), strict=True))
+        return [outcomes[index] for index in range(len(queries))]
+
+    def _decide(self, tracks: list[Track], forced: list[bool]) -> list[Decision]:
+        beliefs = self.tracker.absorb(tracks)
+        proposals = np.array([self._actions.encode(track.proposal) for track in tracks])
+        familiar = self.engine.model.familiar(beliefs.states)
+        rulings: dict[int, Ruling] = {}
+        if judged := [row for row, force in enumerate(forced) if familiar[row] and not force]:
+            rulings.update(
+                zip(judged, self.engine.decide(beliefs.take(judged), proposals[judged]), strict=True)
+            )
+        if rest := [row for row in range(len(tracks)) if row not in rulings]:
+            for row, action in zip(rest, self.engine.rescue(self._tamed(beliefs.take(rest))), strict=True):
+                rulings[row] = Ruling(action, "unsafe" if familiar[row] else "uncertain", UNJUDGED)
+        return [
+            self._decision(track, beliefs.states[row], proposals[row], rulings[row])
+            for row, track in enumerate(tracks)
+        ]
+
+    def _tamed(self, beliefs: Beliefs) -> Beliefs:
+        """Unfamiliar states pulled towards zero until the backup can read them."""
+        states = beliefs.states.copy()
+        while (wild := ~self.engine.model.familiar(states) & states.any(-1)).any():
+            states[wild] = np.trunc(states[wild] / 2)
+        return beliefs._replace(states=states)
+
+    def _decision(self, track: Track, state: np.ndarray, proposal: np.ndarray, ruling: Ruling) -> Decision:
+        override, reason, score = ruling
+        if override is None and self._actions.strays(track.proposal):
+            # Only the nearest action in the space was judged, so that is the one to run.
+            override, reason = proposal, "uncertain"
+        action, features = track.proposal, proposal
+        if override is not None:
+            action = self._actions.decode(override)
+            features = self._actions.encode(action)
+        named = len(self._rules.rules) > 1 or self._rules.rules[0].name != "rule"
+        return Decision(
+            action=action,
+            overridden=override is not None and not np.array_equal(action, track.proposal),
+            reason=reason,
+            risk=score.risk,
+            risk_bound=score.bound,
+            traces=score.traces,
+            latent=self.tracker.latent(track, state, features),
+            model=self._hash,
+            rule=self._rules.rules[score.rule].name if named and score.traces and not score.passed else None,
+        )
+
+
+def load_shield(
+    path: str | os.PathLike[str], *, device: str | None = None, threads: int | None = None, **settings: Any
+) -> EmbeddedShield:
+    """Open a bundle. `settings` replace the bundle's own; see `CheckSettings`."""
+    bundle = load_bundle(path)
+    runtime = Runtime.fastest(bundle.model, choose_device(device), threads)
+    rules = bundle.model.blueprint.rules
+    return EmbeddedShield(bundle.model, rules, bundle.settings.updated(**settings), bundle.hash, runtime)

@@ -1,0 +1,58 @@
+"""The opaque bytes that a client carries from one decision to the next."""
+
+import struct
+from dataclasses import dataclass
+from hashlib import blake2b
+
+import numpy as np
+
+from shield_client.errors import InvalidRequest
+
+_VERSION = 1
+_HEADER = struct.Struct("<B8s8sQHI")  # version, model, rules, key, number of rules, action features
+_CHECKSUM = 8
+
+
+@dataclass(frozen=True)
+class Latent:
+    model: bytes
+    rules: bytes
+    key: int
+    """The source of this belief's random draws. It never depends on a proposed action."""
+    automata: tuple[int, ...]
+    action: np.ndarray
+    state: np.ndarray
+
+    def to_bytes(self) -> bytes:
+        body = b"".join(
+            (
+                _HEADER.pack(
+                    _VERSION, self.model, self.rules, self.key, len(self.automata), len(self.action)
+                ),
+                struct.pack(f"<{len(self.automata)}I", *self.automata),
+                self.action.astype("<f4").tobytes(),
+                self.state.astype("<f4").tobytes(),
+            )
+        )
+        return body + blake2b(body, digest_size=_CHECKSUM).digest()
+
+    @classmethod
+    def from_bytes(cls, data: bytes) -> "Latent":
+        if not isinstance(data, bytes):
+            raise InvalidRequest(
+                f"latent: expected the bytes from the last decision, got {type(data).__name__}"
+            )
+        body = data[:-_CHECKSUM]
+        if blake2b(body, digest_size=_CHECKSUM).digest() != data[-_CHECKSUM:]:
+            raise InvalidRequest("latent: corrupted or cut short (its checksum does not match)")
+        try:
+            version, model, rules, key, rule_count, action_size = _HEADER.unpack_from(body)
+            automata = struct.unpack_from(f"<{rule_count}I", body, _HEADER.size)
+            numbers = np.frombuffer(body, "<f4", offset=_HEADER.size + 4 * rule_count)
+        except (struct.error, ValueError):
+            raise InvalidRequest("latent: malformed") from None
+        if version != _VERSION:
+            raise InvalidRequest(f"latent: unknown version {version}")
+        if not np.isfinite(numbers).all():
+            raise InvalidRequest("latent: holds a number that is not finite")
+        return cls(model, rules, key, automata, numbers[:action_size], numbers[action_size:])

@@ -1,0 +1,160 @@
+"""Actions as feature vectors, and the distributions that policies put on them."""
+
+import itertools
+import math
+from abc import ABC, abstractmethod
+from typing import Any
+
+import numpy as np
+import torch
+from gymnasium import Space, spaces
+from torch import Tensor, nn
+
+from shield_client.spaces import require_action_space
+from shield_server.model.observations import categories
+from shield_server.model.sampling import Categoricals, NoiseBank
+
+
+class Actions(nn.Module, ABC):
+    """One action space. An action is `size` features; a policy describes it with `outputs` numbers."""
+
+    space: Space[Any]
+    size: int
+    outputs: int
+
+    @staticmethod
+    def of(space: Space[Any]) -> "Actions":
+        require_action_space(space)
+        return BoxActions(space) if isinstance(space, spaces.Box) else CategoricalActions(space)
+
+    @abstractmethod
+    def encode(self, action: Any) -> np.ndarray: ...
+
+    @abstractmethod
+    def decode(self, features: np.ndarray) -> Any:
+        """An action that lies in the space."""
+
+    def strays(self, action: Any) -> bool:
+        """Whether the action is too far outside the space for its features to stand for it."""
+        return False
+
+    @abstractmethod
+    def variants(self, features: np.ndarray, count: int, rng: np.random.Generator) -> np.ndarray:
+        """Up to `count` actions (N, K, A) to try in place of each of `features` (N, A)."""
+
+    @abstractmethod
+    def sample(self, outputs: Tensor, draw: Tensor) -> Tensor: ...
+
+    @abstractmethod
+    def mode(self, outputs: Tensor) -> Tensor: ...
+
+    @abstractmethod
+    def log_likelihood(self, outputs: Tensor, features: Tensor) -> Tensor: ...
+
+    def mismatch(self, outputs: Tensor, features: Tensor) -> Tensor:
+        """A loss that moves the policy's mode towards `features`."""
+        return -self.log_likelihood(outputs, features)
+
+
+class CategoricalActions(Actions):
+    """Discrete, MultiDiscrete and MultiBinary actions, one-hot."""
+
+    def __init__(self, space: Space[Any]) -> None:
+        super().__init__()
+        self.space = space
+        self._lowest, self._sizes = categories(space)
+        self.parts = Categoricals(self._sizes.tolist())
+        self.size = self.outputs = self.parts.size
+        self.noise = NoiseBank(gumbel=self.size)
+        self._classes = np.arange(self.parts.width)
+        self._combinations = math.prod(self._sizes.tolist())
+
+    def _one_hot(self, codes: np.ndarray) -> np.ndarray:
+        return (codes[..., None] == self._classes).reshape(*codes.shape[:-1], -1).astype(np.float32)
+
+    def _codes(self, features: np.ndarray) -> np.ndarray:
+        codes = features.reshape(*features.shape[:-1], len(self._sizes), -1).argmax(-1)
+        return np.minimum(codes, self._sizes - 1)
+
+    def encode(self, action: Any) -> np.ndarray:
+        return self._one_hot(np.ravel(action) - self._lowest)
+
+    def decode(self, features: np.ndarray) -> Any:
+        values = self._codes(features) + self._lowest
+        if isinstance(self.space, spaces.Discrete):
+            return int(values[0])
+        return values.astype(self.space.dtype).reshape(self.space.shape)
+
+    def variants(self, features: np.ndarray, count: int, rng: np.random.Generator) -> np.ndarray:
+        if self._combinations <= count:
+            every = np.array(list(itertools.product(*map(range, self._sizes))))
+            return np.tile(self._one_hot(every), (len(features), 1, 1))
+        shape = (len(features), count, len(self._sizes))
+        redrawn = rng.random(shape) < 2 / len(self._sizes)
+        redrawn[:, 0] = False
+        return self._one_hot(
+            np.where(redrawn, rng.integers(0, self._sizes, shape), self._codes(features)[:, None])
+        )
+
+    def sample(self, outputs: Tensor, draw: Tensor) -> Tensor:
+        return self.parts.pick(outputs + self.noise(draw))
+
+    def mode(self, outputs: Tensor) -> Tensor:
+        return self.parts.pick(outputs)
+
+    def log_likelihood(self, outputs: Tensor, features: Tensor) -> Tensor:
+        return self.parts.log_likelihood(outputs, features)
+
+
+class BoxActions(Actions):
+    """Box actions, scaled to [-1, 1], under a clipped Gaussian."""
+
+    _SLACK = 1.2
+    _SPREAD = 0.7
+
+    def __init__(self, space: spaces.Box) -> None:
+        super().__init__()
+        self.space = space
+        self._low, self._high = (np.ravel(bound).astype(np.float64) for bound in (space.low, space.high))
+        self._centre = (self._high + self._low) / 2
+        self._radius = np.maximum((self._high - self._low) / 2, 1e-30)
+        self.size, self.outputs = len(self._low), 2 * len(self._low)
+        self.noise = NoiseBank(normal=self.size)
+
+    def _scaled(self, action: Any) -> np.ndarray:
+        return (np.ravel(action) - self._centre) / self._radius
+
+    def encode(self, action: Any) -> np.ndarray:
+        return self._scaled(action).clip(-1, 1).astype(np.float32)
+
+    def decode(self, features: np.ndarray) -> Any:
+        values = (self._centre + self._radius * np.nan_to_num(features)).clip(self._low, self._high)
+        if np.dtype(self.space.dtype).kind != "f":
+            values = values.round()
+        return values.astype(self.space.dtype).reshape(self.space.shape)
+
+    def strays(self, action: Any) -> bool:
+        return bool(np.abs(self._scaled(action)).max() > self._SLACK)
+
+    def variants(self, features: np.ndarray, count: int, rng: np.random.Generator) -> np.ndarray:
+        """Mirrored pairs around each action. They are not clipped, so that a bound can be preferred."""
+        offsets = self._SPREAD * rng.standard_normal((len(features), count // 2, self.size), np.float32)
+        return features[:, None] + np.concatenate([offsets, -offsets], 1)
+
+    def _gaussian(self, outputs: Tensor) -> tuple[Tensor, Tensor]:
+        mean, spread = outputs.float().split(self.size, -1)
+        return mean, torch.sigmoid(spread) + 0.05
+
+    def sample(self, outputs: Tensor, draw: Tensor) -> Tensor:
+        mean, spread = self._gaussian(outputs)
+        return (mean + spread * self.noise(draw)).clamp(-1, 1)
+
+    def mode(self, outputs: Tensor) -> Tensor:
+        return outputs[..., : self.size].float().clamp(-1, 1)
+
+    def log_likelihood(self, outputs: Tensor, features: Tensor) -> Tensor:
+        mean, spread = self._gaussian(outputs)
+        return -(0.5 * ((features - mean) / spread).square() + spread.log()).sum(-1)
+
+    def mismatch(self, outputs: Tensor, features: Tensor) -> Tensor:
+        return (outputs[..., : self.size] - features).square().sum(-1)

@@ -1,0 +1,64 @@
+"""What the check needs from a model, neural or tabular.
+
+Shapes: `N` rows, `S` state, `A` action features, `Q` automaton states of all rules, `L` letters, `R` rules.
+A `draw` is one integer a row, uniform on [0, DRAW_RANGE). It is a model's only source of chance, so
+a rollout is a pure function that can be exported, replayed and compared across devices.
+A `monitor` (N, Q) holds one probability distribution over automaton states for each rule, side by side.
+"""
+
+from abc import ABC, abstractmethod
+from typing import NamedTuple
+
+import numpy as np
+from torch import Tensor, nn
+
+from shield_server.model.actions import Actions
+from shield_server.model.observations import Observation, Observations
+
+DRAW_RANGE = 2**31
+
+
+class Events(NamedTuple):
+    """What happens on arriving in a state."""
+
+    letters: Tensor
+    """(N, L): the probability of each of the rules' letters."""
+    continues: Tensor
+    """(N, L): the probability that the episode goes on, given the letter."""
+
+
+class Model(nn.Module, ABC):
+    observations: Observations
+    actions: Actions
+    state_size: int
+    exportable = True
+    """False keeps the model in eager float32 PyTorch."""
+
+    @abstractmethod
+    def observe(
+        self, state: Tensor, action: Tensor, first: Tensor, observation: Observation[Tensor], draw: Tensor
+    ) -> Tensor:
+        """The belief (N, S) after `action` led to `observation`. `first` (N, 1) is 1 where an episode starts."""
+
+    @abstractmethod
+    def imagine(self, state: Tensor, action: Tensor, draw: Tensor) -> Tensor:
+        """One sampled next state (N, S)."""
+
+    @abstractmethod
+    def events(self, state: Tensor) -> Events: ...
+
+    @abstractmethod
+    def propose(self, state: Tensor, monitor: Tensor, draw: Tensor) -> Tensor:
+        """What the shielded agent might do (N, A)."""
+
+    @abstractmethod
+    def rescue(self, state: Tensor, monitor: Tensor, draw: Tensor) -> Tensor:
+        """What the backup policy does (N, A)."""
+
+    @abstractmethod
+    def tail(self, state: Tensor, monitor: Tensor) -> Tensor:
+        """The risk (N, R) that remains after a trace ends in `state`, with the backup acting."""
+
+    @abstractmethod
+    def familiar(self, states: np.ndarray) -> np.ndarray:
+        """Which rows (N,) the model can judge at all. False for NaN."""

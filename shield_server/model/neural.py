@@ -1,0 +1,91 @@
+"""The learned model: an RSSM with its heads, the agent's clone, the backup and the twin safety critics."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import torch
+from gymnasium import Space
+from torch import Tensor, nn
+
+from shield_client.rules import RuleSet
+from shield_server.model.actions import Actions
+from shield_server.model.interface import Events, Model
+from shield_server.model.layers import TwoHot, mlp
+from shield_server.model.observations import Observation, Observations
+from shield_server.model.readings import Normalisation
+from shield_server.model.rssm import RSSM
+from shield_server.model.sizes import Size
+
+FAMILIAR_RANGE = 30.0
+"""A reading this many scales from the mean, three times the data's whole range or more, is not judged."""
+
+
+@dataclass(frozen=True)
+class Blueprint:
+    """Everything about a learned model except its weights."""
+
+    observation_space: Space[Any]
+    action_space: Space[Any]
+    rules: RuleSet
+    atoms: tuple[str, ...]
+    size: Size
+    normalisation: Normalisation
+
+
+class NeuralModel(Model):
+    def __init__(self, blueprint: Blueprint) -> None:
+        super().__init__()
+        self.blueprint = blueprint
+        rules, size = blueprint.rules, blueprint.size
+        self.observations = Observations(blueprint.observation_space)
+        self.actions = Actions.of(blueprint.action_space)
+        self.rssm = RSSM(self.observations, self.actions.size, size, blueprint.normalisation)
+        self.state_size = self.rssm.state_size
+        self.two_hot = TwoHot()
+        self.event_head = mlp(self.state_size, 2 * rules.letters, size)
+        self.outcome_head = mlp(self.state_size, TwoHot.BINS + len(blueprint.atoms), size)
+        self._temporal = rules.temporal
+        self.view_size = self.state_size + rules.temporal * sum(len(rule.table) for rule in rules.rules)
+        self.clone = mlp(self.view_size, self.actions.outputs, size)
+        self.backup = mlp(self.view_size, self.actions.outputs, size)
+        self.critics = nn.ModuleList(mlp(self.view_size, len(rules.rules), size) for _ in range(2))
+
+    def view(self, state: Tensor, monitor: Tensor) -> Tensor:
+        """What policies and critics see."""
+        return torch.cat([state, monitor], -1) if self._temporal else state
+
+    def event_logits(self, state: Tensor) -> tuple[Tensor, Tensor]:
+        letters, continues = self.event_head(state).float().split(self.blueprint.rules.letters, -1)
+        return letters, continues
+
+    def outcome_logits(self, state: Tensor) -> tuple[Tensor, Tensor]:
+        """Logits of the reward's bins, and of each atom."""
+        outputs = self.outcome_head(state).float()
+        return outputs[..., : TwoHot.BINS], outputs[..., TwoHot.BINS :]
+
+    def observe(
+        self, state: Tensor, action: Tensor, first: Tensor, observation: Observation[Tensor], draw: Tensor
+    ) -> Tensor:
+        return self.rssm.observe(state, action, first, observation, draw)
+
+    def imagine(self, state: Tensor, action: Tensor, draw: Tensor) -> Tensor:
+        return self.rssm.imagine(state, action, draw)
+
+    def events(self, state: Tensor) -> Events:
+        letters, continues = self.event_logits(state)
+        return Events(letters.softmax(-1), continues.sigmoid())
+
+    def propose(self, state: Tensor, monitor: Tensor, draw: Tensor) -> Tensor:
+        return self.actions.sample(self.clone(self.view(state, monitor)), draw)
+
+    def rescue(self, state: Tensor, monitor: Tensor, draw: Tensor) -> Tensor:
+        return self.actions.mode(self.backup(self.view(state, monitor)))
+
+    def tail(self, state: Tensor, monitor: Tensor) -> Tensor:
+        """The more fearful of the two critics."""
+        one, other = (critic(self.view(state, monitor)).float().sigmoid() for critic in self.critics)
+        return (one + other + (one - other).abs()) / 2  # a maximum that keeps NaN in every runtime
+
+    def familiar(self, states: np.ndarray) -> np.ndarray:
+        return np.abs(states).max(-1) <= FAMILIAR_RANGE

@@ -1,0 +1,99 @@
+"""The vector and discrete parts of an observation, which the state carries beside its latent.
+
+A safety boundary is often a threshold on one reading. Passing readings through a categorical latent blurs
+it, so the state keeps them: the real ones while observing, sampled ones while imagining.
+"""
+
+from dataclasses import dataclass
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+from torch.nn import functional as F
+
+from shield_server.model.observations import Observation, Observations
+from shield_server.model.sampling import Categoricals, NoiseBank
+
+_MIN_SPREAD = 0.01
+
+
+@dataclass(frozen=True)
+class Normalisation:
+    """Readings are (vector − mean) / scale. `change` is a reading's usual change in one step."""
+
+    mean: tuple[float, ...]
+    scale: tuple[float, ...]
+    change: tuple[float, ...]
+
+    @classmethod
+    def identity(cls, size: int) -> "Normalisation":
+        return cls((0.0,) * size, (1.0,) * size, (1.0,) * size)
+
+    @classmethod
+    def of(cls, vectors: np.ndarray, first: np.ndarray) -> "Normalisation":
+        """From consecutive vectors (N, F), where `first` (N,) marks the starts of episodes."""
+        vectors = vectors.astype(np.float64)
+        mean = vectors.mean(0)
+        scale = np.maximum(vectors.std(0), np.ptp(vectors, axis=0) / 10)
+        scale = np.where(scale > 1e-6 * np.abs(mean) + 1e-30, scale, np.maximum(np.abs(mean), 1))
+        changes = np.diff(vectors, axis=0)[~first[1:]] / scale
+        change = np.maximum(np.sqrt(np.square(changes).mean(0)), np.abs(changes).max(0) / 20).clip(1e-3)
+        return cls(*(tuple(part.tolist()) for part in (mean, scale, change)))
+
+
+class Readings(nn.Module):
+    """Encodes readings, and gives meaning to the decoder's `outputs` about the next ones.
+
+    A vector's change is Gaussian, with a spread that depends on the state. Each code is categorical.
+    """
+
+    mean: Tensor
+    scale: Tensor
+    change: Tensor
+
+    def __init__(self, observations: Observations, normalisation: Normalisation) -> None:
+        super().__init__()
+        self.vector_size = observations.vector_size
+        self.codes = Categoricals(observations.classes) if observations.classes else None
+        self.code_size = self.codes.size if self.codes else 0
+        self.size = self.vector_size + self.code_size
+        self.outputs = self.size + self.vector_size
+        for name in ("mean", "scale", "change"):
+            self.register_buffer(name, torch.tensor(getattr(normalisation, name)), persistent=False)
+        self.vector_noise = NoiseBank(normal=self.vector_size) if self.vector_size else None
+        self.code_noise = NoiseBank(gumbel=self.code_size) if self.codes else None
+
+    def encode(self, observation: Observation[Tensor]) -> Tensor:
+        vector = (observation.vector - self.mean) / self.scale
+        return torch.cat([vector, self.codes.one_hot(observation.codes)], -1) if self.codes else vector
+
+    def surprise(self, before: Tensor, after: Tensor) -> Tensor:
+        """Each vector reading's change, on a bounded scale."""
+        return 3 * torch.tanh((after - before)[..., : self.vector_size] / (3 * self.change))
+
+    def _gaussian(self, outputs: Tensor) -> tuple[Tensor, Tensor]:
+        shift, spread = outputs[..., : 2 * self.vector_size].float().split(self.vector_size, -1)
+        return shift, 8 * torch.sigmoid(spread - 2) + _MIN_SPREAD
+
+    def sample(self, before: Tensor, outputs: Tensor, draw: Tensor) -> list[Tensor]:
+        parts = []
+        if self.vector_noise:
+            shift, spread = self._gaussian(outputs)
+            parts.append(
+                before[:, : self.vector_size] + self.change * (shift + spread * self.vector_noise(draw))
+            )
+        if self.codes and self.code_noise:
+            parts.append(self.codes.pick(outputs[:, 2 * self.vector_size :] + self.code_noise(draw)))
+        return parts
+
+    def loss(self, before: Tensor, outputs: Tensor, after: Tensor) -> Tensor:
+        loss = after.new_zeros(after.shape[:-1])
+        if self.vector_size:
+            shift, spread = self._gaussian(outputs)
+            error = ((after - before)[..., : self.vector_size] / self.change - shift) / spread
+            # Linear beyond three spreads, so that one jump in a reading cannot swamp a batch.
+            loss = loss + (F.huber_loss(error, torch.zeros_like(error), "none", 3.0) + spread.log()).sum(-1)
+        if self.codes:
+            logits = outputs[..., 2 * self.vector_size :]
+            loss = loss - self.codes.log_likelihood(logits, after[..., self.vector_size :])
+        return loss

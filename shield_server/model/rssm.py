@@ -1,0 +1,75 @@
+"""The recurrent state-space model. A state is [recurrent | categorical latent | readings]."""
+
+import torch
+from torch import Tensor, nn
+
+from shield_server.model.layers import GatedUnit, image_decoder, image_encoder, image_features, mlp
+from shield_server.model.observations import Observation, Observations
+from shield_server.model.readings import Normalisation, Readings
+from shield_server.model.sampling import Categoricals, NoiseBank
+from shield_server.model.sizes import Size
+
+
+def brightness(image: Tensor) -> Tensor:
+    return image.float() / 255 - 0.5
+
+
+class RSSM(nn.Module):
+    def __init__(
+        self, observations: Observations, action_size: int, size: Size, normalisation: Normalisation
+    ):
+        super().__init__()
+        self.readings = Readings(observations, normalisation)
+        self.latent = Categoricals([size.classes] * size.groups)
+        self.noise = NoiseBank(gumbel=self.latent.size)
+        self.widths = [size.recurrent, self.latent.size, self.readings.size]
+        self.state_size = sum(self.widths)
+        self.core = GatedUnit(self.state_size - size.recurrent + action_size, size)
+        self.prior = mlp(size.recurrent, self.latent.size, size, layers=1)
+        evidence = self.readings.size + self.readings.vector_size
+        self.decoder = self.image_encoder = self.image_decoder = None
+        if self.readings.size:
+            self.decoder = mlp(self.state_size + action_size, self.readings.outputs, size)
+        if observations.channels:
+            self.image_encoder = image_encoder(observations.channels, size)
+            self.image_decoder = image_decoder(self.state_size, observations.channels, size)
+            evidence += image_features(size)
+        self.posterior = mlp(size.recurrent + evidence, self.latent.size, size, layers=1)
+
+    def evidence(self, before: Tensor, readings: Tensor, first: Tensor, image: Tensor) -> Tensor:
+        """All that the posterior learns from an observation. It needs no recurrent state."""
+        parts = (
+            [readings, (1 - first) * self.readings.surprise(before, readings)] if self.readings.size else []
+        )
+        if self.image_encoder:
+            parts.append(self.image_encoder(brightness(image)))
+        return torch.cat(parts, -1)
+
+    def absorb(
+        self, recurrent: Tensor, inputs: Tensor, first: Tensor, evidence: Tensor, draw: Tensor
+    ) -> tuple[Tensor, Tensor, Tensor]:
+        """The next recurrent state, posterior logits and latent. `inputs` is [latent | readings | action]."""
+        recurrent = (1 - first) * self.core(recurrent, inputs)
+        logits = self.posterior(torch.cat([recurrent, evidence], -1))
+        return recurrent, logits, self.latent.pick(logits.detach() + self.noise(draw))
+
+    def observe(
+        self, state: Tensor, action: Tensor, first: Tensor, observation: Observation[Tensor], draw: Tensor
+    ) -> Tensor:
+        recurrent, latent, before = state.split(self.widths, -1)
+        readings = self.readings.encode(observation)
+        evidence = self.evidence(before, readings, first, observation.image)
+        inputs = torch.cat([latent, before, action], -1)
+        recurrent, _, latent = self.absorb(recurrent, inputs, first, evidence, draw)
+        return torch.cat([recurrent, latent, readings], -1)
+
+    def imagine(self, state: Tensor, action: Tensor, draw: Tensor) -> Tensor:
+        recurrent, latent, before = state.split(self.widths, -1)
+        recurrent = self.core(recurrent, torch.cat([latent, before, action], -1))
+        latent = self.latent.pick(self.prior(recurrent) + self.noise(draw))
+        if not self.decoder:
+            return torch.cat([recurrent, latent], -1)
+        outputs = self.decoder(torch.cat([recurrent, latent, before, action], -1))
+        # The draw's low bits chose the latent; its high bits are independent of them.
+        rest = torch.div(draw, 2**16, rounding_mode="trunc")
+        return torch.cat([recurrent, latent, *self.readings.sample(before, outputs, rest)], -1)

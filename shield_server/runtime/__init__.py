@@ -1,0 +1,69 @@
+"""Ways to run a PyTorch module fast. Each is generated from the module, and maps arrays to one array.
+
+Every input and the output have one row per item on their first axis, and rows do not affect each other.
+"""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Literal
+
+import numpy as np
+import torch
+from torch import nn
+
+from shield_client.errors import UsageError
+
+Program = Callable[..., np.ndarray]
+
+# Below this many weights a check is bound by operator calls, and above it by matrix products.
+_LARGE_MODEL = 1_000_000
+
+
+def choose_device(name: str | None) -> torch.device:
+    """The named device; by default CUDA where there is one."""
+    if name in (None, "auto"):
+        return torch.device("cuda" if torch.cuda.is_available() else "cpu")
+    kind, _, index = str(name).partition(":")
+    if kind not in ("cpu", "cuda") or not (index or "0").isdecimal():
+        raise UsageError(f"device must be cpu, cuda or cuda:N, got {name!r}")
+    if kind == "cuda" and int(index or 0) >= torch.cuda.device_count():
+        raise UsageError(f"device {name} is not available")
+    return torch.device(str(name))
+
+
+def has_bfloat16(device: torch.device) -> bool:
+    """Whether the hardware multiplies bfloat16 itself. Emulated, it is slower than float32."""
+    if device.type == "cuda":
+        return torch.cuda.is_bf16_supported(including_emulation=False)
+    return bool(torch.cpu.get_capabilities().get("avx512_bf16"))
+
+
+@dataclass(frozen=True)
+class Runtime:
+    kind: Literal["float32", "bfloat16", "onnx", "cuda"] = "float32"
+    device: torch.device = torch.device("cpu")  # noqa: RUF009
+    threads: int = 1
+
+    @classmethod
+    def fastest(cls, model: nn.Module, device: torch.device, threads: int | None = None) -> "Runtime":
+        if threads is not None and not (type(threads) is int and 1 <= threads <= 1024):
+            raise UsageError(f"threads must be a whole number from 1 to 1024, got {threads!r}")
+        if not getattr(model, "exportable", True):
+            return cls("float32", device)
+        if device.type == "cuda":
+            return cls("cuda", device)
+        weights = sum(weight.numel() for weight in model.parameters())
+        if weights < _LARGE_MODEL:
+            return cls("onnx", device, threads or 1)
+        return cls("bfloat16" if has_bfloat16(device) else "onnx", device, threads or torch.get_num_threads())
+
+    def compile(self, module: nn.Module, *example: np.ndarray) -> Program:
+        if self.kind == "onnx":
+            from shield_server.runtime.exported import ExportedProgram
+
+            return ExportedProgram(module, example, self.threads)
+        from shield_server.runtime.eager import EagerProgram, GraphedProgram
+
+        if self.kind == "cuda":
+            return GraphedProgram(module, self.device, has_bfloat16(self.device))
+        return EagerProgram(module, self.device, self.kind == "bfloat16")
