@@ -34,8 +34,8 @@ DTYPES = {
     + [f"{sign}int{bits}" for sign in ("", "u") for bits in (8, 16, 32, 64)]
 }
 _LONGEST_LIST = 16
-_QUERY_FIELDS = frozenset({"latent", "observation", "action", "previous_action", "labels", "history", "seed"})
-_STEP_FIELDS = frozenset({"observation", "action", "labels"})
+_QUERY_FIELDS = frozenset(Query.__dataclass_fields__)
+_STEP_FIELDS = frozenset(Step.__dataclass_fields__)
 _ARRAY_FIELDS = frozenset({"dtype", "shape", "data"})
 _MSGPACK_ARRAYS = frozenset([*range(0x90, 0xA0), 0xDC, 0xDD])
 _MSGPACK_MAPS = frozenset([*range(0x80, 0x90), 0xDE, 0xDF])
@@ -157,6 +157,7 @@ def query_to_wire(query: Query) -> dict[str, Any]:
         "labels": None if query.labels is None else sorted(query.labels),
         "history": None if query.history is None else [_step_to_wire(step) for step in query.history],
         "seed": query.seed,
+        "force_backup": query.force_backup or None,
     }
     given = {name: value for name, value in optional.items() if value is not None}
     return {"latent": query.latent, "action": value_to_wire(query.action), **given}
@@ -179,6 +180,7 @@ def query_from_wire(form: Any) -> Query:
         labels=_labels(form.get("labels"), "labels"),
         history=history,
         seed=seed,
+        force_backup=_flag(form.get("force_backup"), "force_backup"),
     )
 
 
@@ -259,6 +261,7 @@ def description_to_wire(description: Description) -> dict[str, Any]:
         "needs_labels": description.needs_labels,
         "model": description.model,
         "settings": dict(description.settings),
+        "has_backup": description.has_backup,
         "automata": description.automata,
     }
 
@@ -271,13 +274,16 @@ def description_from_wire(form: Any) -> Description:
         needs_labels=_typed(form, "needs_labels", bool),
         model=_typed(form, "model", str),
         settings=_typed(form, "settings", dict),
+        has_backup=_flag(form.get("has_backup"), "has_backup"),
         automata=form.get("automata"),
     )
 
 
 def _step_to_wire(step: Step) -> dict[str, Any]:
     form = {"observation": value_to_wire(step.observation), "action": value_to_wire(step.action)}
-    return form if step.labels is None else form | {"labels": sorted(step.labels)}
+    if step.labels is not None:
+        form["labels"] = sorted(step.labels)
+    return form | {"covered": True} if step.covered else form
 
 
 def _step_from_wire(form: Any, field: str) -> Step:
@@ -286,6 +292,7 @@ def _step_from_wire(form: Any, field: str) -> Step:
         _required_value(form.get("observation"), f"{field}.observation"),
         _required_value(form.get("action"), f"{field}.action"),
         _labels(form.get("labels"), f"{field}.labels"),
+        _flag(form.get("covered"), f"{field}.covered"),
     )
 
 
@@ -316,6 +323,12 @@ def _labels(form: Any, field: str) -> frozenset[str] | None:
     if not all(type(name) is str for name in _list(form, MAX_LABELS, field)):
         _refuse(field, "a list of atom names", form)
     return frozenset(form)
+
+
+def _flag(form: Any, field: str) -> bool:
+    if form is not None and type(form) is not bool:
+        _refuse(field, "true or false", form)
+    return bool(form)
 
 
 def _bytes(form: Any, field: str) -> bytes:

@@ -1,0 +1,203 @@
+"""The failure contract, once for all wrappers: who acts at each step, and what is remembered of it."""
+
+import logging
+import math
+from collections.abc import Callable, Mapping
+from copy import copy, deepcopy
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from gymnasium import Space
+from gymnasium.error import ResetNeeded
+
+from shield_client.deadline import DEFAULT_TIMEOUT, Deadline, TimedShield, checked_timeout
+from shield_client.episode import Budget, Episode, Terms
+from shield_client.errors import InvalidRequest, ShieldError, ShieldUnavailable, StaleLatent, UsageError
+from shield_client.interface import Decision, Query
+from shield_client.source import Source, open_timed
+from shield_client.spaces import conform, require_action_space, require_same_spaces, space_to_json
+from shield_client.vetting import vet
+
+Fallback = Callable[[Any], Any]
+Outcomes = dict[int, Decision | ShieldError]
+
+logger = logging.getLogger("dreamshield")
+
+
+@dataclass(frozen=True)
+class Verdict:
+    """`action` goes to the environment. `proposed` and `executed` are copies in the space's own types."""
+
+    action: Any
+    proposed: Any
+    executed: Any
+    decision: Decision | None
+    """None if the fallback acted."""
+
+    @property
+    def intervened(self) -> bool:
+        return self.decision is None or bool(self.decision.overridden)
+
+    def as_info(self) -> dict[str, Any]:
+        decision = self.decision
+        info = {
+            "shield_intervened": self.intervened,
+            "shield_proposed_action": copy(self.proposed),
+            "shield_executed_action": copy(self.executed),
+            "shield_risk": math.nan if decision is None else float(decision.risk),
+            "shield_reason": "unavailable" if decision is None else decision.reason,
+        }
+        return info if decision is None or decision.rule is None else info | {"shield_rule": decision.rule}
+
+
+class Guard:
+    """One shield for environments that are told apart by number. Call `judge`, step, then `advance`."""
+
+    def __init__(
+        self,
+        observation_space: Space[Any],
+        action_space: Space[Any],
+        shield: Source,
+        timeout: float | None,
+        fallback: Fallback | None,
+        api_key: str | None,
+    ) -> None:
+        if fallback is not None and not callable(fallback):
+            raise UsageError(f"fallback must be a function from observation to action, got {fallback!r}")
+        require_action_space(action_space)
+        space_to_json(observation_space)  # refuses an unsupported one, even while the server is down
+        self.action_space = action_space
+        self._budget = Budget.of(observation_space)
+        self._fallback = fallback
+        self._shield = shield if isinstance(shield, TimedShield) else open_timed(shield, timeout, api_key)
+        self._owns_shield = self._shield is not shield
+        self._timeout = checked_timeout(timeout) or self._shield.timeout
+        self._episodes: dict[int, Episode] = {}
+        self._seeds: dict[int, np.random.Generator] = {}
+        self._terms: Terms | None = None
+        self._model: str | None = None
+        self._failing = False
+        try:
+            self._learn(None if self._timeout is None else Deadline(max(self._timeout, DEFAULT_TIMEOUT)))
+        except ShieldError as error:
+            if fallback is None or not isinstance(error, ShieldUnavailable):
+                self.close()
+                raise
+            self._report(error)
+
+    def start(self, index: int, observation: Any, info: Mapping[str, Any], seed: int | None = None) -> None:
+        """Begin an episode. Like an environment's, the stream of seeds goes on until it is seeded again."""
+        if seed is not None or index not in self._seeds:
+            # The spawn key keeps this stream apart from the environment's, which has the same seed.
+            self._seeds[index] = np.random.default_rng(np.random.SeedSequence(seed, spawn_key=(0x5D,)))
+        own_seed = int(self._seeds[index].integers(2**32))
+        self._episodes[index] = Episode(self._budget, own_seed, observation, info)
+
+    def judge(self, actions: Mapping[int, Any]) -> dict[int, Verdict]:
+        """Decide on one action for each environment. If this raises, it can simply be called again."""
+        if not actions.keys() <= self._episodes.keys():
+            raise ResetNeeded("call reset() before step()")
+        proposals = {i: conform(self.action_space, action, "action") for i, action in actions.items()}
+        outcomes: Outcomes = {i: fault for i in proposals if (fault := self._episodes[i].fault)}
+        if outcomes and self._fallback is None:
+            raise InvalidRequest(*next(iter(outcomes.values())).args)
+        try:
+            self._consult(proposals, outcomes)
+        except ShieldUnavailable as error:
+            outcomes = {i: outcomes.get(i, error) for i in proposals}
+        if outcomes:
+            self._report(next((item for item in outcomes.values() if isinstance(item, ShieldError)), None))
+        return {i: self._verdict(i, actions[i], proposals[i], outcomes[i]) for i in proposals}
+
+    def advance(self, index: int, verdict: Verdict, observation: Any, info: Mapping[str, Any]) -> None:
+        """Record what the environment did with the verdict's action."""
+        self._episodes[index].advance(verdict.executed, verdict.decision, observation, info, self._terms)
+
+    def close(self) -> None:
+        if self._owns_shield:
+            self._shield.close()
+
+    def _consult(self, proposals: Mapping[int, Any], outcomes: Outcomes) -> None:
+        """Fill `outcomes` in: one round as a rule, more to catch up or to meet a new bundle."""
+        deadline = None if self._timeout is None else Deadline(self._timeout)
+        refused: set[int] = set()
+        while waiting := [i for i in proposals if i not in outcomes]:
+            terms = self._terms or self._relearn(deadline)
+            queries: dict[int, Query] = {}
+            for i in waiting:
+                try:
+                    queries[i] = self._episodes[i].query(proposals[i], terms)
+                except ShieldUnavailable as error:
+                    outcomes[i] = error
+            answers = self._shield.check_batch(list(queries.values()), deadline) if queries else []
+            answers = [
+                vet(a, q.action, self.action_space) for q, a in zip(queries.values(), answers, strict=True)
+            ]
+            self._notice_change(answers, deadline)
+            for (i, query), answer in zip(queries.items(), answers, strict=True):
+                episode = self._episodes[i]
+                if isinstance(answer, Decision):
+                    if episode.behind:
+                        episode.catch_up(answer)
+                    else:
+                        outcomes[i] = answer
+                elif isinstance(answer, StaleLatent) and query.history is None and query.latent is not None:
+                    episode.rebuild()
+                elif isinstance(answer, InvalidRequest | StaleLatent) and i not in refused:
+                    # The values were checked here, so the fault lies in the latent or in outdated terms.
+                    refused.add(i)
+                    episode.forget()
+                else:
+                    episode.slow_down()
+                    outcomes[i] = answer
+
+    def _notice_change(self, answers: list[Decision | ShieldError], deadline: Deadline | None) -> None:
+        """Another bundle may have other spaces or rules, which must be known before its word is taken."""
+        models = {answer.model for answer in answers if isinstance(answer, Decision)} - {self._model}
+        if models or any(isinstance(answer, InvalidRequest | StaleLatent) for answer in answers):
+            self._relearn(deadline)
+            self._model = next(iter(models), self._model)
+
+    def _relearn(self, deadline: Deadline | None) -> Terms:
+        """In mid-run, a changed key or a bundle for other spaces is one more way to be unavailable."""
+        try:
+            return self._learn(deadline)
+        except ShieldError as error:
+            raise _unavailable(error) from error.__cause__
+
+    def _learn(self, deadline: Deadline | None) -> Terms:
+        description = self._shield.describe(deadline)
+        require_same_spaces(description, self._budget.space, self.action_space)
+        rules = None
+        if description.needs_labels and description.automata is not None:
+            from shield_client.rules import RuleSet
+
+            rules = RuleSet.from_json(description.automata)
+        self._terms, self._model = Terms(description.needs_labels, rules), description.model
+        return self._terms
+
+    def _verdict(self, index: int, given: Any, proposed: Any, outcome: Decision | ShieldError) -> Verdict:
+        if isinstance(outcome, Decision):
+            if outcome.overridden:
+                return Verdict(copy(outcome.action), proposed, outcome.action, outcome)
+            return Verdict(given, proposed, proposed, outcome)
+        if self._fallback is None:
+            raise _unavailable(outcome) from outcome.__cause__
+        action = self._fallback(deepcopy(self._episodes[index].observation))
+        return Verdict(action, proposed, conform(self.action_space, action, "the fallback's action"), None)
+
+    def _report(self, error: ShieldError | None) -> None:
+        """Log the start and the end of an outage, and not each step of it."""
+        if self._fallback is None or self._failing == (error is not None):
+            return
+        self._failing = error is not None
+        if self._failing:
+            logger.warning("The fallback is acting: %s", error)
+        else:
+            logger.info("The shield is answering again.")
+
+
+def _unavailable(error: ShieldError) -> ShieldUnavailable:
+    known = isinstance(error, ShieldUnavailable)
+    return ShieldUnavailable(str(error) if known else f"the shield cannot be used: {error}")
