@@ -33,13 +33,13 @@ class Bodies:
         _require_size(int(request.headers.get("content-length", 0)))
         chunks, size, charge = [], 0, 0
         try:
-            # Only bytes that have arrived are charged, so a client that stalls holds nothing back.
             async for chunk in request.stream():
                 chunks.append(chunk)
                 size += len(chunk)
                 _require_size(size)
                 extra = 2 * size + _BYTES_PER_VALUE * min(size, MAX_VALUES) - charge
-                if self._charged + extra > _BUDGET_BYTES:
+                # A request must leave as much as it takes, so large ones cannot crowd out small ones.
+                if charge + extra > _BUDGET_BYTES - (self._charged + extra):
                     raise Overloaded("too many large requests are in progress")
                 self._charged += extra
                 charge += extra

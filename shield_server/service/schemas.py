@@ -29,6 +29,8 @@ class Step(_Message):
     observation: Value
     action: Value
     labels: Labels | None = None
+    covered: bool | None = None
+    """The latent already holds this step, which is sent only in case the belief must be rebuilt."""
 
 
 class Query(_Message):
@@ -46,6 +48,8 @@ class Query(_Message):
     """Steps since the latent, oldest first, to absorb without checking."""
     seed: Annotated[int, Field(ge=0, le=MAX_SEED)] | None = None
     """Counts only with a null latent."""
+    force_backup: bool | None = None
+    """Refuse the proposal unchecked, and return the backup policy's action."""
 
 
 class Batch(_Message):
@@ -90,6 +94,8 @@ class Description(_Message):
     needs_labels: bool
     model: str
     settings: dict[str, Any]
+    has_backup: bool
+    """Whether the shield honours `force_backup`."""
     automata: dict[str, Any] | None
     """The compiled rules, when `needs_labels` is true."""
 

@@ -113,8 +113,8 @@ def events(server, name):
     return [line for line in lines if line["event"] == name]
 
 
-def fault(position, seconds=0):
-    return QUERY | {"observation": [position, seconds, 0, 0]}
+def fault(position):
+    return QUERY | {"observation": [position, 0, 0, 0]}
 
 
 def write_script(folder, model="first", seconds=0):

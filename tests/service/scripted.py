@@ -3,6 +3,7 @@
 import argparse
 import json
 import time
+from pathlib import Path
 
 import numpy as np
 from gymnasium.spaces import Box, Discrete
@@ -13,7 +14,7 @@ from shield_client.interface import Decision, Description, Shield
 from shield_client.spaces import conform
 
 # Cart positions that set off a fault.
-SLEEP, RAISE, NAN = 100, 200, 300
+HOLD, RAISE, NAN = 100, 200, 300
 OBSERVATIONS, ACTIONS = Box(-np.inf, np.inf, (4,)), Discrete(2)
 
 
@@ -25,7 +26,7 @@ class ScriptedShield(Shield):
     """Allows only the action that balances a cart-pole.
 
     The latent counts the steps seen, `traces` is the size of the batch, and each query takes `seconds`.
-    The observation [SLEEP, t, 0, 0] holds the worker for t seconds.
+    At the position HOLD it creates the file that its one label names, and waits until that is removed.
     """
 
     def __init__(self, path):
@@ -49,8 +50,11 @@ class ScriptedShield(Shield):
         model, steps = json.loads(query.latent) if query.latent else (self._model, 0)
         if model != self._model and query.history is None:
             return StaleLatent("latent: from another bundle")
-        if observation[0] == SLEEP:
-            time.sleep(float(observation[1]))
+        if observation[0] == HOLD:
+            gate = Path(*query.labels)
+            gate.touch()
+            while gate.exists():
+                time.sleep(0.01)
         if observation[0] == RAISE:
             raise RuntimeError("a secret of the server")
         action = balance(observation)
