@@ -12,9 +12,9 @@ from starlette.responses import Response
 from starlette.types import ASGIApp, Receive, Scope, Send
 
 from shield_client.errors import ShieldError, UsageError
+from shield_client.remote import API_KEY_VARIABLE
 from shield_server.service.refusals import Unauthorized
 
-KEY_VARIABLE = "DREAMSHIELD_API_KEY"
 PROBES = ("/healthz", "/readyz")
 
 
@@ -22,8 +22,8 @@ def read_api_key(file: Path | None) -> bytes | None:
     """The key in `file`, else in the environment. Never an argument: other users can read those."""
     if file is not None:
         key, source = file.read_bytes().strip(), str(file)
-    elif KEY_VARIABLE in os.environ:
-        key, source = os.fsencode(os.environ[KEY_VARIABLE]).strip(), KEY_VARIABLE
+    elif API_KEY_VARIABLE in os.environ:
+        key, source = os.fsencode(os.environ[API_KEY_VARIABLE]).strip(), API_KEY_VARIABLE
     else:
         return None
     if not re.fullmatch(rb"[!-~]{1,1024}", key):

@@ -13,9 +13,9 @@ import uvicorn
 
 from shield_client.errors import UsageError
 from shield_client.interface import Shield
+from shield_client.remote import API_KEY_VARIABLE
 from shield_server.service import logs
 from shield_server.service.app import create_app
-from shield_server.service.auth import KEY_VARIABLE
 from shield_server.service.batching import Batcher
 from shield_server.service.checker import Checker
 from shield_server.service.decision_log import DecisionLog
@@ -39,7 +39,6 @@ def serve(
     decision_log: DecisionLog | None = None,
 ) -> str:
     """Serve `load(path)` until SIGINT or SIGTERM, loading it anew when its files change. Returns the URL."""
-    logs.configure()
     metrics = Metrics()
     with _bind(endpoint) as listener:
         served = Served(path, load, metrics)
@@ -71,6 +70,7 @@ def serve(
         sys.setswitchinterval(_SWITCH_SECONDS)
         _freeze_heap()
         listener.listen(config.backlog)
+        logs.configure()
         logs.info("ready", f"serving on {url}", url=url, model=served.description.model)
         with served.watching():
             server.run([listener])
@@ -89,7 +89,7 @@ def _bind(endpoint: Endpoint) -> socket.socket:
     if endpoint.api_key is None and not ipaddress.ip_address(address[0]).is_loopback:
         raise UsageError(
             f"{endpoint.host} is not a loopback address, so it needs an API key: "
-            f"set {KEY_VARIABLE} or pass --api-key-file"
+            f"set {API_KEY_VARIABLE} or pass --api-key-file"
         )
     listener = socket.socket(family, kind, protocol)
     try:

@@ -6,7 +6,7 @@ import time
 from pathlib import Path
 
 import numpy as np
-from gymnasium.spaces import Box, Discrete
+from gymnasium.envs.classic_control import CartPoleEnv
 
 from shield_agents.cli import serve
 from shield_client.errors import ShieldError, StaleLatent
@@ -15,7 +15,7 @@ from shield_client.spaces import conform
 
 # Cart positions that set off a fault.
 HOLD, RAISE, NAN = 100, 200, 300
-OBSERVATIONS, ACTIONS = Box(-np.inf, np.inf, (4,)), Discrete(2)
+OBSERVATIONS, ACTIONS = CartPoleEnv().observation_space, CartPoleEnv().action_space
 
 
 def balance(observation):
