@@ -117,6 +117,10 @@ class RuleSet:
     def start(self) -> tuple[int, ...]:
         return (0,) * len(self.rules)
 
+    def reported_name(self, index: int) -> str | None:
+        """The name that a decision gives for a rule. A lone rule that nobody named has none."""
+        return None if list(self.texts) == [LONE_NAME] else self.rules[index].name
+
     def letter(self, labels: Iterable[str]) -> int:
         """Labels that no rule mentions are ignored."""
         valuation = 0

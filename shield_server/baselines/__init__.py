@@ -1,0 +1,1 @@
+"""The earlier shield that needs a learned model."""
