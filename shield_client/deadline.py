@@ -28,6 +28,10 @@ class Deadline:
         return left
 
     @property
+    def passed(self) -> bool:
+        return time.monotonic() >= self._end
+
+    @property
     def missed(self) -> str:
         return f"no answer within {self.seconds:g} s"
 

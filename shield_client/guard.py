@@ -149,8 +149,9 @@ class Guard:
                     refused.add(i)
                     episode.forget()
                 else:
-                    episode.slow_down()
                     outcomes[i] = answer
+                    if deadline is not None and deadline.passed:
+                        episode.slow_down()
 
     def _notice_change(self, answers: list[Decision | ShieldError], deadline: Deadline | None) -> None:
         """Another bundle may have other spaces or rules, which must be known before its word is taken."""

@@ -65,7 +65,10 @@ class RemoteShield(TimedShield):
         except ShieldError as error:
             return [error] * len(queries)
         outcomes = self._send(queries, deadline)
-        return [vet(outcome, query.action, space) for query, outcome in zip(queries, outcomes, strict=True)]
+        vetted = [vet(outcome, query.action, space) for query, outcome in zip(queries, outcomes, strict=True)]
+        if list(map(type, vetted)) != list(map(type, outcomes)):
+            self._action_space = None  # the bundle may have changed, so ask again next time
+        return vetted
 
     def close(self) -> None:
         self._transport.close()

@@ -167,6 +167,8 @@ def query_from_wire(form: Any) -> Query:
     """An optional field may be absent or null. An unknown one is refused, for it may be a misspelt one."""
     _require_fields(form, _QUERY_FIELDS, "request")
     latent, history, seed = form.get("latent"), form.get("history"), form.get("seed")
+    if type(seed) is float and seed.is_integer():  # some languages have no other kind of number
+        seed = int(seed)
     if seed is not None and not (type(seed) is int and 0 <= seed <= MAX_SEED):
         _refuse("seed", f"a whole number from 0 to {MAX_SEED}", seed)
     if history is not None:

@@ -5,6 +5,7 @@ from typing import Any
 
 import gymnasium as gym
 
+from shield_client.errors import UsageError
 from shield_client.guard import Fallback, Guard
 from shield_client.labels import Transition, five_values
 from shield_client.source import Source
@@ -28,6 +29,11 @@ class ShieldWrapper(gym.Wrapper[Any, Any, Any, Any], gym.utils.RecordConstructor
         fallback: Fallback | None = None,
         api_key: str | None = None,
     ) -> None:
+        if isinstance(env, gym.vector.VectorEnv) or not isinstance(env, gym.Env):
+            raise UsageError(
+                f"expected one Gymnasium environment, got {type(env).__name__}: use ShieldVectorWrapper "
+                "for a vector environment, or shield_client.sb3.ShieldVecEnv for a Stable-Baselines3 VecEnv"
+            )
         if api_key == _HIDDEN:  # made from a spec
             api_key = getattr(api_key, "key", None)
         self._guard = Guard(env.observation_space, env.action_space, shield, timeout, fallback, api_key)
