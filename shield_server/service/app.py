@@ -1,36 +1,26 @@
 """The HTTP routes."""
 
-import asyncio
 import time
-from collections.abc import Callable
 from importlib.metadata import version
-from typing import Any
 
 from fastapi import FastAPI, Request, Response
 from fastapi.responses import PlainTextResponse
-from fastapi.routing import APIRoute
 from prometheus_client import CONTENT_TYPE_LATEST, generate_latest
 from starlette.exceptions import HTTPException
 from starlette.requests import ClientDisconnect
+from starlette.types import ASGIApp, Receive, Scope, Send
 
 from shield_client import wire
 from shield_client.errors import ShieldError, ShieldUnavailable
 from shield_client.interface import Query
 from shield_server.service import logs, schemas
 from shield_server.service.auth import RequireKey
-from shield_server.service.batching import Batcher, Outcomes
-from shield_server.service.bodies import Bodies, reply
+from shield_server.service.batching import Batcher
+from shield_server.service.bodies import Budget, reply
 from shield_server.service.metrics import Metrics
 from shield_server.service.openapi import document, operation
 from shield_server.service.refusals import MethodNotAllowed, NotFound, status_of
 from shield_server.service.reloading import Served
-
-
-class _BareRoute(APIRoute):
-    """Calls its endpoint with the request alone: FastAPI's solving of parameters is too slow for a check."""
-
-    def get_route_handler(self) -> Callable[..., Any]:
-        return self.endpoint
 
 
 class _Routes:
@@ -38,14 +28,15 @@ class _Routes:
         self._served = served
         self._batcher = batcher
         self._metrics = metrics
-        self._bodies = Bodies()
+        self._budget = Budget()
 
     async def check(self, request: Request) -> Response:
         """Judge one proposed action."""
         start = time.perf_counter()
         self._batcher.require_room()
-        async with self._bodies.read(request) as form:
-            (outcome,) = await self._decide(request, [wire.query_from_wire(form)])
+        with self._budget.reader() as read:
+            query = wire.query_from_wire(await read(request))
+            (outcome,) = await self._batcher.decide([query], request.receive)
         if isinstance(outcome, ShieldError):
             return self.refuse(request, outcome)
         self._metrics.latency.observe(time.perf_counter() - start)
@@ -55,10 +46,10 @@ class _Routes:
         """Judge several actions. A bad request gets an error in its place and does not affect the others."""
         start = time.perf_counter()
         self._batcher.require_room()
-        async with self._bodies.read(request) as form:
-            entries = wire.batch_from_wire(form)
+        with self._budget.reader() as read:
+            entries = wire.batch_from_wire(await read(request))
             queries = [entry for entry in entries if isinstance(entry, Query)]
-            decided = iter(await self._decide(request, queries) if queries else ())
+            decided = iter(await self._batcher.decide(queries, request.receive) if queries else ())
         outcomes = [next(decided) if isinstance(entry, Query) else entry for entry in entries]
         for outcome in outcomes:
             if isinstance(outcome, ShieldError):
@@ -103,25 +94,8 @@ class _Routes:
         logs.error("request_failed", "a request raised an exception", trace=error)
         return self.refuse(request, ShieldUnavailable("the request failed; the server's log has the cause"))
 
-    async def _decide(self, request: Request, queries: list[Query]) -> Outcomes:
-        """A client that hangs up while it waits gives up its place in the queue."""
-        behind_others = self._batcher.busy
-        answer = self._batcher.submit(queries)
-        if not behind_others:
-            return await answer
-        watch = asyncio.create_task(_fail_on_hang_up(request, answer))
-        try:
-            return await answer
-        finally:
-            watch.cancel()
 
-
-async def _fail_on_hang_up(request: Request, answer: asyncio.Future[Outcomes]) -> None:
-    if (await request.receive())["type"] == "http.disconnect" and not answer.done():
-        answer.set_exception(ClientDisconnect())
-
-
-def create_app(served: Served, batcher: Batcher, metrics: Metrics, api_key: bytes | None) -> FastAPI:
+def create_app(served: Served, batcher: Batcher, metrics: Metrics, api_key: bytes | None) -> ASGIApp:
     routes = _Routes(served, batcher, metrics)
     app = FastAPI(
         title="Dreamshield",
@@ -130,7 +104,6 @@ def create_app(served: Served, batcher: Batcher, metrics: Metrics, api_key: byte
         redoc_url=None,
         redirect_slashes=False,
     )
-    app.router.route_class = _BareRoute
     refusals = (400, 401, 408, 413, 415, 503)
     check = operation(schemas.Query, schemas.Decision, 409, *refusals)
     check_batch = operation(schemas.Batch, schemas.Results, *refusals)
@@ -141,10 +114,27 @@ def create_app(served: Served, batcher: Batcher, metrics: Metrics, api_key: byte
     app.get("/readyz", openapi_extra=operation(None, schemas.Status, 503))(routes.readyz)
     app.get("/metrics", response_class=PlainTextResponse)(routes.metrics)
 
-    for kind in (ShieldError, ClientDisconnect, HTTPException, Exception):
+    for kind in (ShieldError, HTTPException, Exception):
         app.add_exception_handler(kind, routes.on_error)
-    if api_key is not None:
-        app.add_middleware(RequireKey, api_key, routes.refuse)
     spec = document(app, keyed=api_key is not None)
     app.openapi = lambda: spec  # type: ignore[method-assign]
-    return app
+    shortcut = _shortcut(app, routes)
+    return shortcut if api_key is None else RequireKey(shortcut, api_key, routes.refuse)
+
+
+def _shortcut(app: FastAPI, routes: _Routes) -> ASGIApp:
+    """Takes a check straight to its route, because FastAPI's layers are a large part of the cost of HTTP."""
+    checks = {("POST", "/v1/check"): routes.check, ("POST", "/v1/check/batch"): routes.check_batch}
+
+    async def shortcut(scope: Scope, receive: Receive, send: Send) -> None:
+        route = checks.get((scope["method"], scope["path"]))
+        if route is None:
+            return await app(scope, receive, send)
+        request = Request(scope, receive)
+        try:
+            response = await route(request)
+        except Exception as error:
+            response = await routes.on_error(request, error)
+        await response(scope, receive, send)
+
+    return shortcut

@@ -3,10 +3,11 @@
 import asyncio
 import threading
 import time
-from collections import deque
-from collections.abc import Callable, Sequence
+from collections.abc import Awaitable, Callable, Sequence
 from contextlib import suppress
-from dataclasses import dataclass
+from queue import SimpleQueue
+
+from starlette.requests import ClientDisconnect
 
 from shield_client.errors import ShieldError, ShieldUnavailable
 from shield_client.interface import Decision, Query
@@ -15,13 +16,8 @@ from shield_server.service.refusals import Overloaded
 from shield_server.service.settings import Limits
 
 Outcomes = list[Decision | ShieldError]
-
-
-@dataclass(eq=False)
-class _Job:
-    queries: Sequence[Query]
-    answer: asyncio.Future[Outcomes]
-    timer: asyncio.TimerHandle
+# The queries of each request, under the future that awaits their outcomes, oldest first.
+_Jobs = dict[asyncio.Future[Outcomes], Sequence[Query]]
 
 
 class Batcher:
@@ -33,18 +29,14 @@ class Batcher:
     def __init__(self, check: Callable[[Sequence[Query]], Outcomes], limits: Limits) -> None:
         self._check = check
         self._limits = limits
-        self._jobs: deque[_Job] = deque()
-        self._changed = threading.Condition(threading.Lock())
+        self._jobs: _Jobs = {}
+        self._lock = threading.Lock()
+        self._wake: SimpleQueue[bool] = SimpleQueue()
         self._busy_since: float | None = None
-        self._closed = False
         self.waiting = 0
         # A daemon, so that a check that never returns cannot keep the process alive.
         self._worker = threading.Thread(target=self._work, name="checks", daemon=True)
         self._worker.start()
-
-    @property
-    def busy(self) -> bool:
-        return self._busy_since is not None or self.waiting > 0
 
     def require_alive(self) -> None:
         since = self._busy_since
@@ -57,60 +49,68 @@ class Batcher:
         if self.waiting and self.waiting + queries > self._limits.queue:
             raise Overloaded(f"the queue is full: {self.waiting} queries are waiting")
 
-    def submit(self, queries: Sequence[Query]) -> asyncio.Future[Outcomes]:
-        """The outcomes, or ShieldUnavailable when time is up. Ending it early withdraws the queries."""
+    async def decide(self, queries: Sequence[Query], hang_up: Callable[[], Awaitable[object]]) -> Outcomes:
+        """The outcomes, in time or not at all. If `hang_up()` ends first, the queries leave the queue."""
         self.require_room(len(queries))
         loop = asyncio.get_running_loop()
         answer: asyncio.Future[Outcomes] = loop.create_future()
-        job = _Job(queries, answer, loop.call_later(self._limits.check_seconds, self._expire, answer))
-        answer.add_done_callback(lambda _: self._retire(job))
-        with self._changed:
-            self._jobs.append(job)
+        timer = loop.call_later(self._limits.check_seconds, self._expire, answer)
+        must_wait = self._busy_since is not None or self.waiting
+        watch = loop.create_task(_end_on(hang_up, answer)) if must_wait else None
+        with self._lock:
+            if not self._jobs:
+                self._wake.put(True)
+            self._jobs[answer] = queries
             self.waiting += len(queries)
-            self._changed.notify()
-        return answer
+        try:
+            return await answer
+        finally:
+            timer.cancel()
+            if watch is not None:
+                watch.cancel()
+            with self._lock:
+                self.waiting -= len(self._jobs.pop(answer, ()))
 
     def close(self, patience: float) -> None:
-        with self._changed:
-            self._closed = True
-            self._changed.notify()
+        self._wake.put(False)
         self._worker.join(patience)
 
     def _expire(self, answer: asyncio.Future[Outcomes]) -> None:
         if not answer.done():
             answer.set_exception(ShieldUnavailable(f"no decision within {self._limits.check_seconds:g} s"))
 
-    def _retire(self, job: _Job) -> None:
-        job.timer.cancel()
-        if job.answer.cancelled() or job.answer.exception():
-            with self._changed:
-                if job in self._jobs:
-                    self._jobs.remove(job)
-                    self.waiting -= len(job.queries)
-
     def _work(self) -> None:
-        while jobs := self._take():
-            self._busy_since = time.monotonic()
-            outcomes = self._check([query for job in jobs for query in job.queries])
-            self._busy_since = None
-            with suppress(RuntimeError):  # The loop closed during the check.
-                jobs[0].answer.get_loop().call_soon_threadsafe(_deliver, jobs, outcomes)
+        while self._wake.get():
+            if jobs := self._take():
+                self._busy_since = time.monotonic()
+                outcomes = self._check([query for queries in jobs.values() for query in queries])
+                self._busy_since = None
+                with suppress(RuntimeError):  # The loop closed during the check.
+                    next(iter(jobs)).get_loop().call_soon_threadsafe(_deliver, jobs, outcomes)
 
-    def _take(self) -> list[_Job]:
-        """The oldest jobs that fit one batch; none once closed."""
-        with self._changed:
-            self._changed.wait_for(lambda: self._jobs or self._closed)
-            jobs, size = [], 0
-            while self._jobs and not self._closed and size + len(self._jobs[0].queries) <= MAX_BATCH:
-                jobs.append(self._jobs.popleft())
-                size += len(jobs[-1].queries)
+    def _take(self) -> _Jobs:
+        """The oldest jobs that fit one batch."""
+        jobs, size = {}, 0
+        with self._lock:
+            for answer, queries in list(self._jobs.items()):
+                if size + len(queries) > MAX_BATCH:
+                    self._wake.put(True)
+                    break
+                jobs[answer] = self._jobs.pop(answer)
+                size += len(queries)
             self.waiting -= size
-            return jobs
+        return jobs
 
 
-def _deliver(jobs: list[_Job], outcomes: Outcomes) -> None:
+async def _end_on(hang_up: Callable[[], Awaitable[object]], answer: asyncio.Future[Outcomes]) -> None:
+    await hang_up()
+    if not answer.done():
+        answer.set_exception(ClientDisconnect())
+
+
+def _deliver(jobs: _Jobs, outcomes: Outcomes) -> None:
     start = 0
-    for job in jobs:
-        if not job.answer.done():
-            job.answer.set_result(outcomes[start : start + len(job.queries)])
-        start += len(job.queries)
+    for answer, queries in jobs.items():
+        if not answer.done():
+            answer.set_result(outcomes[start : start + len(queries)])
+        start += len(queries)

@@ -28,7 +28,7 @@ class Checker:
         self.metrics.batch.observe(len(queries))
         for _, decision in decided:
             self.metrics.count(decision)
-        if self.decision_log:
+        if self.decision_log is not None:
             self.metrics.log_failures.inc(len(decided) - self.decision_log.append(decided))
         return outcomes
 

@@ -20,7 +20,8 @@ def bounded_protocol(limits: Limits, metrics: Metrics) -> type[asyncio.Protocol]
     """uvicorn's fast protocol, which by itself takes headers of any size and waits for ever for a body."""
 
     class Bounded(HttpToolsProtocol):
-        _timer: asyncio.TimerHandle
+        _timer: asyncio.TimerHandle | None = None
+        _arriving = False
         _framing = 0
         """Bytes since the last piece of a body: the request line, headers and trailers."""
 
@@ -31,7 +32,7 @@ def bounded_protocol(limits: Limits, metrics: Metrics) -> type[asyncio.Protocol]
                 self._refuse(Overloaded(f"more than {limits.connections} connections are open"))
 
         def connection_lost(self, exc: Exception | None) -> None:
-            self._timer.cancel()
+            self._stop_timer()
             super().connection_lost(exc)
 
         def data_received(self, data: bytes) -> None:
@@ -46,20 +47,28 @@ def bounded_protocol(limits: Limits, metrics: Metrics) -> type[asyncio.Protocol]
                     self._refuse(TooLarge(f"headers: more than {MAX_HEAD_BYTES} bytes"))
                 elif len(self.pipeline) > _MAX_PIPELINED:
                     self.transport.abort()
+            # Most requests arrive in one read, and never need a timer.
+            if self._timer is None and (self._arriving or self._framing):
+                self._timer = self.loop.call_later(limits.read_seconds, self._stalled)
 
         def on_message_begin(self) -> None:
             super().on_message_begin()
-            self._timer.cancel()
-            self._timer = self.loop.call_later(limits.read_seconds, self._stalled)
+            self._arriving = True
+            self._stop_timer()
 
         def on_body(self, body: bytes) -> None:
             self._framing = 0
             super().on_body(body)
 
         def on_message_complete(self) -> None:
-            self._framing = 0
-            self._timer.cancel()
+            self._arriving, self._framing = False, 0
+            self._stop_timer()
             super().on_message_complete()
+
+        def _stop_timer(self) -> None:
+            if self._timer is not None:
+                self._timer.cancel()
+                self._timer = None
 
         def _stalled(self) -> None:
             self._refuse(RequestTimeout(f"body: the request took over {limits.read_seconds:g} s to arrive"))
