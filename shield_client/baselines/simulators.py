@@ -7,7 +7,7 @@ import sys
 from collections.abc import Hashable
 from hashlib import blake2b
 from types import FunctionType
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, cast
 
 import gymnasium as gym
 
@@ -83,12 +83,12 @@ class AtariSimulator(Simulator):
     """Copies the wrappers, and moves the one emulator between saved states."""
 
     def __init__(self, env: gym.Env[Any, Any]) -> None:
-        self._atari: Any = env.unwrapped
+        self._atari = cast(Any, env.unwrapped)
         super().__init__(env, (self._atari, self._atari.ale))
         if self._atari.ale.getFloat("repeat_action_probability"):
             raise UsageError(
-                "the emulator does not save its sticky action: make the game with repeat_action_probability=0 "
-                "and wrap it in gymnasium.wrappers.StickyAction"
+                "the emulator does not save its sticky action: make the game with "
+                "repeat_action_probability=0 and wrap it in gymnasium.wrappers.StickyAction"
             )
 
     def restore(self, snapshot: Snapshot) -> None:

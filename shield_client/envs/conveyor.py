@@ -39,6 +39,8 @@ class Conveyor(gym.Env[Any, Any]):
 
     metadata = {"render_modes": ["ansi", "rgb_array"], "render_fps": 4}  # noqa: RUF012
     rule = "!acid"
+    _acid: int
+    _cell: int
 
     def __init__(self, belt_length: int = 25, render_mode: str | None = None) -> None:
         if not isinstance(belt_length, Integral) or not 1 <= belt_length <= MAX_BELT:

@@ -2,9 +2,9 @@
 
 import json
 from os import PathLike
-from typing import Annotated
+from typing import Annotated, Any
 
-from pydantic import BaseModel, FailFast, StrictInt, ValidationError
+from pydantic import BaseModel, FailFast, StrictFloat, ValidationError
 
 from shield_client.errors import UsageError
 from shield_server.exact.mdp import MDP
@@ -14,14 +14,17 @@ RULE = "!unsafe"
 
 
 class _ModelFile(BaseModel):
-    """Other keys are ignored. State lists are strict, or a mask of booleans would pass for states 0 and 1."""
+    """Other keys are ignored, and `MDP` checks the two tables.
+
+    The lists of states are strict, or a mask of booleans would pass for states 0 and 1.
+    """
 
     n_states: int
     n_actions: int
-    transitions: Annotated[list[tuple[float, float, float, float]], FailFast()]
-    policy: Annotated[list[list[float]], FailFast()]
-    unsafe_states: Annotated[list[StrictInt], FailFast()]
-    terminal_states: Annotated[list[StrictInt], FailFast()] = []
+    transitions: list[Any]
+    policy: list[Any]
+    unsafe_states: Annotated[list[StrictFloat], FailFast()]
+    terminal_states: Annotated[list[StrictFloat], FailFast()] = []
 
 
 def load_mdp(path: str | PathLike[str]) -> MDP:

@@ -1,10 +1,11 @@
 """A finite Markov decision process with a policy, given or learned from counts."""
 
+import reprlib
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
-from numpy.typing import ArrayLike
 from scipy.sparse import csr_array
 
 from shield_client.errors import UsageError
@@ -15,7 +16,8 @@ MAX_ACTIONS = 1024
 MAX_PAIRS = 20_000_000
 TOLERANCE = 1e-6
 
-Labels = Mapping[str, Sequence[int]]
+Rows = Sequence[Sequence[float]] | np.ndarray
+Labels = Mapping[str, Sequence[float]]
 
 
 @dataclass(frozen=True, eq=False)
@@ -34,10 +36,10 @@ class MDP:
         cls,
         states: int,
         actions: int,
-        transitions: ArrayLike,
-        policy: ArrayLike,
+        transitions: Rows,
+        policy: Rows,
         labels: Labels,
-        terminal: Sequence[int] = (),
+        terminal: Sequence[float] = (),
     ) -> "MDP":
         """`transitions` has rows (state, action, next state, probability); `labels` maps atoms to states."""
         _require_size(states, actions)
@@ -53,7 +55,7 @@ class MDP:
 
     @classmethod
     def counted(
-        cls, states: int, actions: int, steps: ArrayLike, labels: Labels, terminal: Sequence[int] = ()
+        cls, states: int, actions: int, steps: Rows, labels: Labels, terminal: Sequence[float] = ()
     ) -> "MDP":
         """From observed rows (state, action, next state). The policy is the one that they show."""
         _require_size(states, actions)
@@ -81,14 +83,20 @@ def _require_size(states: int, actions: int) -> None:
         )
 
 
-def _table(values: ArrayLike, width: int, name: str) -> np.ndarray:
+def _table(rows: Rows, width: int, name: str) -> np.ndarray:
+    table = _numbers(rows, (len(rows), width)) if len(rows) else np.zeros((0, width))
+    if table is None:
+        wrong = next(i for i, row in enumerate(rows) if _numbers(row, (width,)) is None)
+        raise UsageError(f"{name}[{wrong}]: expected {width} numbers, got {reprlib.repr(rows[wrong])}")
+    return table
+
+
+def _numbers(values: Any, shape: tuple[int, ...]) -> np.ndarray | None:
     try:
-        table = np.asarray(values, dtype=float)
+        array = np.asarray(values, dtype=float)
     except (TypeError, ValueError, OverflowError):
-        table = np.zeros(1)
-    if table.size and table.shape[1:] != (width,):
-        raise UsageError(f"{name}: every row must have {width} numbers")
-    return table.reshape(-1, width)
+        return None
+    return array if array.shape == shape else None
 
 
 def _indices(values: np.ndarray, count: int, name: str, what: str) -> np.ndarray:
@@ -102,7 +110,7 @@ def _require_probabilities(table: np.ndarray, name: str) -> None:
         raise UsageError(f"{name}[{wrong[0, 0]}]: {table[tuple(wrong[0])]:.9g} is not a probability")
 
 
-def _mask(members: Sequence[int], states: int, name: str) -> np.ndarray:
+def _mask(members: Sequence[float], states: int, name: str) -> np.ndarray:
     numbers = np.asarray(list(members))
     if numbers.ndim != 1 or numbers.dtype.kind not in "iuf":
         raise UsageError(f"{name}: expected a list of states from 0 to {states - 1}")
@@ -115,7 +123,7 @@ def _masks(labels: Labels, states: int) -> dict[str, np.ndarray]:
     return {atom: _mask(members, states, f"{atom} states") for atom, members in labels.items()}
 
 
-def _policy(policy: ArrayLike, states: int, actions: int) -> np.ndarray:
+def _policy(policy: Rows, states: int, actions: int) -> np.ndarray:
     table = _table(policy, actions, "policy")
     if len(table) != states:
         raise UsageError(f"policy: expected a row for each of {states} states, got {len(table)}")

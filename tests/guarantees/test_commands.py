@@ -80,7 +80,7 @@ def test_sampling_follows_the_seed(answer, model):
 
 def test_repeated_rows_add_up_and_indices_may_be_floats(answer, model):
     rows = [[0.0, 0.0, 0.0, 0.4], [0, 0, 0, 0.5], [0, 0, 1, 0.1], [0, 1, 2, 1], [0, 1, 1, 0], [2, 0, 2, 1]]
-    model.write_text(json.dumps(MODEL | {"transitions": rows}), encoding="utf-8-sig")
+    model.write_text(json.dumps(MODEL | {"transitions": rows, "unsafe_states": [1.0]}), encoding="utf-8-sig")
     assert answer("verify", model, "--horizon", 2)["values"] == pytest.approx([0.9275, 0, 1])
 
 
@@ -90,7 +90,7 @@ def test_repeated_rows_add_up_and_indices_may_be_floats(answer, model):
         ({"n_states": 10**12}, "a model has 1 to 16777216 states"),
         ({"n_actions": 0}, "1 to 1024 actions"),
         ({"n_states": "many"}, "n_states: input should be a valid integer"),
-        ({"transitions": [[0, 0, 0]]}, "transitions[0][3]: field required"),
+        ({"transitions": [[0, 0, 0]]}, "transitions[0]: expected 4 numbers, got [0, 0, 0]"),
         ({"transitions": [[0, 0, 3, 1]]}, "transitions[0]: 3 is not a state from 0 to 2"),
         ({"transitions": [[0, 0, 0, 1], [-1, 0, 0, 1]]}, "transitions[1]: -1 is not a state"),
         ({"transitions": [[0, 0.5, 0, 1]]}, "transitions[0]: 0.5 is not an action"),
@@ -100,11 +100,11 @@ def test_repeated_rows_add_up_and_indices_may_be_floats(answer, model):
         ({"transitions": [[0, 0, 0, 1]]}, "state 0, action 1 sums to 0, not 1"),
         ({"terminal_states": [0, 1, 2]}, "transitions[1] leaves state 0, which is terminal"),
         ({"policy": [[1, 0]]}, "policy: expected a row for each of 3 states, got 1"),
-        ({"policy": [[1, 0], [1], [1, 0]]}, "policy: every row must have 2 numbers"),
+        ({"policy": [[1, 0], [1], [1, 0]]}, "policy[1]: expected 2 numbers"),
         ({"policy": [[1, 0], [1, 1], [1, 0]]}, "policy[1] sums to 2, not 1"),
         ({"unsafe_states": [3]}, "unsafe states[0]: 3 is not a state"),
-        ({"unsafe_states": [10**30]}, "unsafe states: expected a list of states"),
-        ({"unsafe_states": [False, True, False]}, "unsafe_states[0]: input should be a valid integer"),
+        ({"unsafe_states": [10**30]}, "unsafe states[0]: 1e+30 is not a state"),
+        ({"unsafe_states": [False, True, False]}, "unsafe_states[0]: input should be a valid number"),
         ({"unsafe_states": None}, "unsafe_states: input should be a valid list"),
     ],
 )
