@@ -48,6 +48,10 @@ class Automaton:
             raise UsageError("an automaton is an object with exactly the keys start, transitions and bad")
         return cls(**data)
 
+    def to_json(self) -> dict[str, Any]:
+        transitions = {state: dict(edges) for state, edges in self.transitions.items()}
+        return {"start": self.start, "transitions": transitions, "bad": sorted(self.bad)}
+
     def compile(self) -> Monitor:
         states = [self.start, *(s for s in self.transitions if s != self.start and s not in self.bad)]
         numbers = {state: i for i, state in enumerate(states)} | dict.fromkeys(self.bad, VIOLATION)

@@ -61,10 +61,10 @@ class RuleSet:
 
     @classmethod
     def of(cls, rule: RuleLike) -> "RuleSet":
-        """From text, an automaton or its JSON form, a mapping of names to those, or a JSON file of any."""
+        """From a formula, an automaton or a mapping of names to those: as objects, JSON text or a file."""
         if isinstance(rule, RuleSet):
             return rule
-        source = _read(rule) if isinstance(rule, PathLike) else rule
+        source = _read(rule) if isinstance(rule, PathLike) else _decoded(rule)
         named = source if isinstance(source, Mapping) and not _is_automaton(source) else {LONE_NAME: source}
         _require_names(list(named))
         rules, monitors = zip(*(_compile(name, one) for name, one in named.items()), strict=True)
@@ -103,6 +103,7 @@ class RuleSet:
 
     @property
     def texts(self) -> dict[str, str]:
+        """`RuleSet.of` gives the same rules back from these."""
         return {rule.name: rule.text for rule in self.rules}
 
     @property
@@ -153,13 +154,22 @@ class RuleSet:
 
 def _read(path: "PathLike[str]") -> Any:
     with open(path, "rb") as file:
-        content = file.read(MAX_FILE + 1)
+        return _from_json(file.read(MAX_FILE + 1), str(path))
+
+
+def _decoded(source: Any) -> Any:
+    """No formula starts with a brace."""
+    is_json = isinstance(source, str) and source.lstrip().startswith("{")
+    return _from_json(source, "the rule's text") if is_json else source
+
+
+def _from_json(content: str | bytes, origin: str) -> Any:
     if len(content) > MAX_FILE:
-        raise UsageError(f"{path} is too large for a rule file, the limit is {MAX_FILE} bytes")
+        raise UsageError(f"{origin} is too large, the limit is {MAX_FILE} bytes")
     try:
         return json.loads(content, object_pairs_hook=_without_repeats)
     except (ValueError, RecursionError) as error:
-        raise UsageError(f"{path} is not a JSON rule file: {error}") from None
+        raise UsageError(f"{origin} is not valid JSON: {error}") from None
 
 
 def _without_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
@@ -190,17 +200,18 @@ def _compile(name: str, source: Any) -> tuple[Rule, Monitor]:
     from shield_client.rules.parser import parse
 
     try:
+        source = _decoded(source)
         if isinstance(source, str):
             formula, risk_limit, horizon = parse(source)
             monitor = compile_formula(formula, source)
             return Rule(name, source, monitor.table, risk_limit, horizon), monitor
         if not isinstance(source, Automaton | Mapping):
             raise UsageError(f"expected a formula as text or an automaton, got {type(source).__name__}")
-        monitor = (source if isinstance(source, Automaton) else Automaton.from_json(source)).compile()
+        automaton = source if isinstance(source, Automaton) else Automaton.from_json(source)
+        monitor = automaton.compile()
     except UsageError as error:
         raise UsageError(f"{'rule' if name == LONE_NAME else f'rule {name!r}'}: {error}") from None
-    text = f"automaton of {len(monitor.table)} states over {', '.join(monitor.atoms)}"
-    return Rule(name, text, monitor.table), monitor
+    return Rule(name, json.dumps(automaton.to_json(), ensure_ascii=False), monitor.table), monitor
 
 
 def _letters_over(monitor: Monitor, atoms: tuple[str, ...]) -> np.ndarray:

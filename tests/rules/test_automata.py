@@ -21,8 +21,10 @@ def test_an_automaton_as_object_json_or_file(tmp_path):
     path = tmp_path / "door.json"
     path.write_text(json.dumps(PARITY), encoding="utf-8-sig")
     trace = [{"open"}, {"tick"}, {"tick"}, {"open"}, {"tick"}, set(), {"open"}, {"open"}]
-    for form in (Automaton(**PARITY), PARITY, path, {"door": PARITY, "other": "!fire"}):
-        assert violations(RuleSet.of(form), trace) == [6]
+    for form in (Automaton(**PARITY), PARITY, json.dumps(PARITY), path, {"door": PARITY, "other": "!fire"}):
+        rules = RuleSet.of(form)
+        assert violations(rules, trace) == [6]
+        assert RuleSet.of(rules.texts).to_json() == rules.to_json()
 
 
 def test_spare_unreachable_and_doomed_states_go():
@@ -66,10 +68,10 @@ def test_a_large_automaton_is_refused():
 @pytest.mark.parametrize(
     ("content", "cause"),
     [
-        ("!a", "not a JSON rule file"),
-        ("[" * 100_000, "not a JSON rule file"),
+        ("!a", "not valid JSON"),
+        ("[" * 100_000, "not valid JSON"),
         ('{"x": "!a", "x": "!b"}', "the key 'x' appears twice"),
-        (" " * 2**21, "too large for a rule file"),
+        (" " * 2**21, "too large, the limit is"),
     ],
     ids=["text", "deep", "repeated", "large"],
 )
