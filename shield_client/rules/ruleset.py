@@ -6,7 +6,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from os import PathLike
-from typing import Any, TypeAlias
+from typing import Any
 
 import numpy as np
 
@@ -25,7 +25,6 @@ from shield_client.rules.limits import (
 from shield_client.rules.progression import compile_formula
 from shield_client.rules.tables import VIOLATION, Monitor, group_valuations
 
-RuleLike: TypeAlias = "str | Automaton | Mapping[str, Any] | PathLike[str] | RuleSet"
 LONE_NAME = "rule"
 
 
@@ -60,7 +59,7 @@ class RuleSet:
     classes: np.ndarray
 
     @classmethod
-    def of(cls, rule: RuleLike) -> "RuleSet":
+    def of(cls, rule: "RuleLike") -> "RuleSet":
         """From a formula, an automaton or a mapping of names to those: as objects, JSON text or a file."""
         if isinstance(rule, RuleSet):
             return rule
@@ -152,7 +151,10 @@ class RuleSet:
         return [rule.table.tolist() for rule in self.rules]
 
 
-def _read(path: "PathLike[str]") -> Any:
+RuleLike = str | Automaton | Mapping[str, Any] | PathLike[str] | RuleSet
+
+
+def _read(path: PathLike[str]) -> Any:
     with open(path, "rb") as file:
         return _from_json(file.read(MAX_FILE + 1), str(path))
 
