@@ -141,7 +141,7 @@ class Episode:
         if len(self._recent) > self._budget.memory:
             oldest = self._recent.popleft()
             if terms is None or terms.needs_labels:
-                self._trail.follow(terms and terms.rules)
+                self._trail.follow(None if terms is None else terms.rules)
                 self._trail.push(oldest.labels or frozenset())
         if decision is not None:
             self._missed, self._missed_limit = deque(), self._budget.memory

@@ -101,7 +101,7 @@ class Guard:
         proposals = {i: conform(self.action_space, action, "action") for i, action in actions.items()}
         outcomes: Outcomes = {i: fault for i in proposals if (fault := self._episodes[i].fault)}
         if outcomes and self._fallback is None:
-            raise InvalidRequest(*next(iter(outcomes.values())).args)
+            raise InvalidRequest(str(next(iter(outcomes.values()))))
         try:
             self._consult(proposals, outcomes)
         except ShieldUnavailable as error:

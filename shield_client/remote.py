@@ -29,7 +29,7 @@ class RemoteShield(TimedShield):
     def __init__(self, url: str, *, timeout: float | None = None, api_key: str | None = None) -> None:
         self.url = url
         self.timeout = checked_timeout(timeout) or DEFAULT_TIMEOUT
-        self.api_key = os.environ.get(API_KEY_VARIABLE, "") if api_key is None else api_key
+        self.api_key = os.environ.get(API_KEY_VARIABLE, "").strip() if api_key is None else api_key
         if not (isinstance(self.api_key, str) and is_token(self.api_key)):
             raise UsageError("the API key must be printable ASCII text, without spaces or line breaks")
         headers = {"Content-Type": wire.MSGPACK.media_type, "Accept": wire.MSGPACK.media_type}

@@ -146,6 +146,8 @@ def _build(form: Mapping[str, Any], depth: int) -> Space[Any]:
         case "Box":
             shape, dtype = _shape(form), np.dtype(form["dtype"])
             low, high = (_bound_from_json(form[side], shape, dtype) for side in ("low", "high"))
+            if dtype.kind not in "biuf" or not (low <= high).all():
+                raise ValueError("a Box has a numeric dtype, and no low bound above its high one")
             return Box(low, high, shape, dtype.type)
         case "Discrete":
             return Discrete(form["n"], start=form["start"])

@@ -131,7 +131,7 @@ class _Connection:
         return Reply(response.status, response.headers.get_content_type(), body)
 
     def close(self) -> None:
-        self._socket.add_done_callback(lambda opened: opened.exception() or opened.result().close())
+        self._socket.add_done_callback(_close_socket)
 
 
 class _Stream(io.RawIOBase):
@@ -175,6 +175,11 @@ def _pop(idle: list[_Connection]) -> _Connection | None:
         return idle.pop()
     except IndexError:
         return None
+
+
+def _close_socket(opened: Future[socket.socket]) -> None:
+    if opened.exception() is None:
+        opened.result().close()
 
 
 def _close_all(idle: list[_Connection]) -> None:

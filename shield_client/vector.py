@@ -34,6 +34,9 @@ else:
         def step_wait(self) -> Any:
             return self._result
 
+        def __del__(self) -> None:
+            """The inherited one fails if construction did. The inner environment closes itself."""
+
 
 class ShieldVectorWrapper(VectorWrapper):
     """`ShieldWrapper` for a vector environment in any autoreset mode, with one request a step.

@@ -78,7 +78,7 @@ def _for_spec(shield: Source, timeout: float | None, api_key: str | None) -> dic
         from shield_client.remote import RemoteShield
 
         if isinstance(shield, RemoteShield):
-            shield, timeout, api_key = shield.url, timeout or shield.timeout, shield.api_key
+            timeout, api_key, shield = timeout or shield.timeout, shield.api_key, shield.url
     if api_key:
         hidden = _HiddenKey(_HIDDEN)
         hidden.key, api_key = api_key, hidden

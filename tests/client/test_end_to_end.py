@@ -1,8 +1,10 @@
 """The wrappers against the learned shield and the real server."""
 
 import copy
+import re
 import signal
 import time
+from pathlib import Path
 
 import gymnasium as gym
 import numpy as np
@@ -119,3 +121,12 @@ def test_embedded_bundle_in_a_forked_worker(embedded):
         assert workers.step_wait(PATIENCE)[4]["shield_risk"].tolist() == pytest.approx([risk])
     finally:
         workers.close(timeout=0, terminate=True)
+
+
+def test_snippets_in_the_manual_run(tmp_path, monkeypatch, capsys):
+    cartpole = gym.make("CartPole-v1")
+    blank_bundle(tmp_path / "cartpole.shield", cartpole.observation_space, cartpole.action_space, safe=True)
+    page = (Path(__file__).parents[2] / "docs/wrappers.md").read_text(encoding="utf-8")
+    monkeypatch.chdir(tmp_path)
+    exec("\n".join(re.findall(r"```python\n(.*?)```", page, re.DOTALL)), {})
+    assert capsys.readouterr().out.splitlines()[-1].startswith("0 approved")

@@ -219,7 +219,7 @@ def test_server_that_is_down_at_construction():
 
 
 def test_key_is_sent_but_never_shown(server, caplog, monkeypatch):
-    monkeypatch.setenv("DREAMSHIELD_API_KEY", KEY)
+    monkeypatch.setenv("DREAMSHIELD_API_KEY", f"{KEY}\n")
     shield = connect(server.url)
     echo = raw(http_reply({"error": {"code": "unavailable", "message": f"bad\n{KEY}"}}, 503))
     server.faults += [echo, raw(f"{KEY}\r\n".encode())]
