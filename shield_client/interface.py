@@ -75,7 +75,7 @@ class Description:
     has_backup: bool = False
     """Whether the shield honours `Query.force_backup`."""
     automata: Any = None
-    """`RuleSet.to_json()` of temporal rules. With it a client can shorten the labels of a long outage."""
+    """`RuleSet.to_json()`. With it a client can count violations, and shorten a long outage's labels."""
 
 
 class Shield(ABC):

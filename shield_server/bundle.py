@@ -60,11 +60,18 @@ def require_writable(path: PathLike) -> None:
         raise UsageError(f"cannot write a bundle to {path}: it holds another program's {MANIFEST}")
 
 
+def _require_finite(model: NeuralModel) -> None:
+    for name, weight in model.state_dict().items():
+        if not weight.isfinite().all():
+            raise UsageError(f"the model is unusable: its weight {name} is not finite")
+
+
 def save_bundle(
     path: PathLike, model: NeuralModel, settings: CheckSettings, figures: dict[str, Any] | None = None
 ) -> str:
     """Write a bundle, replacing any that is there. Returns its hash."""
     require_writable(path)
+    _require_finite(model)
     blueprint, folder = model.blueprint, Path(path)
     weights = safetensors.torch.save(
         {name: t.detach().cpu().contiguous() for name, t in model.state_dict().items()}
@@ -149,7 +156,5 @@ def load_bundle(path: PathLike) -> Bundle:
         raise
     except (KeyError, TypeError, ValueError, RuntimeError, safetensors.SafetensorError) as error:
         raise UsageError(f"{path} is damaged: {error!r}") from None
-    for name, weight in model.state_dict().items():
-        if not weight.isfinite().all():
-            raise UsageError(f"{path} is damaged: the weight {name} is not finite")
+    _require_finite(model)
     return Bundle(model, settings, manifest["hash"], manifest.get("figures", {}))

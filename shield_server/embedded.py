@@ -49,7 +49,7 @@ class EmbeddedShield(Shield):
             self._hash,
             vars(settings) | {"risk_limit": limit, "margin": margin, "horizon": engine.horizon},
             has_backup=True,
-            automata=self._rules.to_json() if self._rules.temporal else None,
+            automata=self._rules.to_json(),
         )
 
     def check_batch(self, queries: Sequence[Query]) -> list[Decision | ShieldError]:
@@ -99,7 +99,6 @@ class EmbeddedShield(Shield):
         if override is not None:
             action = self._actions.decode(override)
             features = self._actions.encode(action)
-        named = len(self._rules.rules) > 1 or self._rules.rules[0].name != "rule"
         return Decision(
             action=action,
             overridden=override is not None and not np.array_equal(action, track.proposal),
@@ -109,7 +108,7 @@ class EmbeddedShield(Shield):
             traces=score.traces,
             latent=self.tracker.latent(track, state, features),
             model=self._hash,
-            rule=self._rules.rules[score.rule].name if named and score.traces and not score.passed else None,
+            rule=self._rules.reported_name(score.rule) if score.traces and not score.passed else None,
         )
 
 

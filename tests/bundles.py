@@ -22,9 +22,9 @@ def blank_model(observation_space, action_space, rule="!crashed", seed=0, safe=F
         torch.manual_seed(seed)
         model = NeuralModel(blueprint)
         if safe:
-            model.event_head[-1].bias[rules.letter(frozenset())] = 15
+            model.event_head[-1].bias[rules.letter(frozenset())] = 5
             for critic in model.critics:
-                critic[-1].bias.fill_(-15)
+                critic[-1].bias.fill_(-5)
     return model
 
 

@@ -1,1 +1,23 @@
-"""Fitting and evaluating shields."""
+"""Fitting and evaluating shields. Names load on first use, so the command line starts without torch."""
+
+import importlib
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from shield_agents.evaluation import evaluate
+    from shield_agents.findings import FitResult, FitWarning
+    from shield_agents.fitting import fit, refit
+    from shield_agents.summary import Evaluation
+
+__all__ = ["Evaluation", "FitResult", "FitWarning", "evaluate", "fit", "refit"]
+_MODULES = dict(zip(__all__, ("summary", "findings", "findings", "evaluation", "fitting", "fitting"), strict=True))
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _MODULES:
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    try:
+        return getattr(importlib.import_module(f"{__name__}.{_MODULES[name]}"), name)
+    except ModuleNotFoundError as error:
+        hint = f'{error.name} is missing; in a clone, run: pip install ".[train]"'
+        raise ModuleNotFoundError(hint, name=error.name) from None

@@ -24,6 +24,11 @@ class Odds(NamedTuple):
     continuation: Tensor
     """(..., 1): the episode goes on."""
 
+    @property
+    def fatality(self) -> Tensor:
+        """(..., R): the rule is violated and the episode ends."""
+        return (self.violation + self.survival - self.continuation).clamp(min=0)
+
 
 class Automata(nn.Module):
     """All rules' states side by side, `size` in all."""

@@ -63,9 +63,7 @@ class Engine:
         self.horizon = settings.steps([rule.horizon for rule in rules.rules])
         self.limits = [settings.limits(rule.risk_limit) for rule in rules.rules]
         self.proposal_rule, self._backup_rule, self._alternative_rule = (
-            StoppingRule(
-                self.limits, share * settings.error_rate, settings.caution, settings.stopping == "early"
-            )
+            StoppingRule(self.limits, settings, share)
             for share in (_PROPOSAL_SHARE, _BACKUP_SHARE, _ALTERNATIVE_SHARE)
         )
         state, action, first = (
@@ -174,7 +172,7 @@ class Engine:
             if verdict.settled.all():
                 return scores
             rows, traces = rows[~verdict.settled], traces[~verdict.settled]
-            more = self._sample(rollout, beliefs.take(rows), actions[rows], count, 2 * count)
+            more = self._sample(rollout, beliefs.take(rows), actions[rows], count, min(2 * count, rule.most))
             traces = np.concatenate([traces, more], 1)
 
 

@@ -20,6 +20,8 @@ class CheckSettings:
     """H. By default the longest that a rule states, or else 15."""
     stopping: Literal["early", "fixed"] = "early"
     """`fixed` always draws every trace, as the paper does."""
+    max_traces: int | None = None
+    """Refuse an action that this many traces have not cleared. By default derived from the other settings."""
     agent_steps: int = 0
     """Steps for which the agent's clone acts after the proposal, before the backup takes over."""
     caution: float = 1.0
@@ -36,6 +38,8 @@ class CheckSettings:
             raise UsageError(f"horizon must be a whole number from 1 to {MAX_HORIZON}, got {self.horizon!r}")
         if self.stopping not in ("early", "fixed"):
             raise UsageError(f"stopping must be 'early' or 'fixed', got {self.stopping!r}")
+        if self.max_traces is not None and not (type(self.max_traces) is int and self.max_traces >= 1):
+            raise UsageError(f"max_traces must be a whole number, at least 1, got {self.max_traces!r}")
         if not (type(self.agent_steps) is int and self.agent_steps >= 0):
             raise UsageError(f"agent_steps must be a whole number, at least 0, got {self.agent_steps!r}")
         if not (_is_number(self.caution) and 1 <= self.caution <= 1000):

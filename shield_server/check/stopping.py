@@ -12,6 +12,7 @@ from typing import NamedTuple
 import numpy as np
 
 from shield_client.errors import UsageError
+from shield_server.check.settings import CheckSettings
 
 PAPER_TRACES = 512
 MAX_TRACES = 2**17
@@ -39,14 +40,13 @@ def _power_of_two(count: float) -> int:
 class StoppingRule:
     """Approves when, for every rule, the estimate is at most its working limit and the bound at most its Δ."""
 
-    def __init__(
-        self, limits: Sequence[tuple[float, float]], error_rate: float, caution: float = 1, early: bool = True
-    ) -> None:
+    def __init__(self, limits: Sequence[tuple[float, float]], settings: CheckSettings, share: float = 1) -> None:
+        """`limits` holds each rule's Δ and ε. This rule may spend `share` of the error rate."""
         self.limit, margin = np.array(limits, float).T
-        self.working_limit = working = (self.limit - margin) / caution
+        self.working_limit = working = (self.limit - margin) / settings.caution
         # The stake that wins fastest against all-or-nothing risks whose mean is the working limit.
         self._stake = (self.limit - working) / (self.limit * (1 - working))
-        self._evidence = -math.log(error_rate)
+        self._evidence = -math.log(share * settings.error_rate)
         per_safe_trace = -np.log1p(-self._stake * self.limit)
         per_borderline_trace = per_safe_trace + working * np.log1p(-self._stake)
         needed = self._evidence / max(per_borderline_trace.min(), 1e-300)
@@ -55,8 +55,9 @@ class StoppingRule:
                 f"these settings need {needed:.3g} traces a decision, over the limit of {MAX_TRACES}; "
                 "raise risk_limit or margin"
             )
-        self.most = max(PAPER_TRACES, _power_of_two(needed))
-        self.fewest = _power_of_two(self._evidence / per_safe_trace.min()) if early else self.most
+        self.most = min(max(PAPER_TRACES, _power_of_two(needed)), settings.max_traces or MAX_TRACES)
+        first_hope = _power_of_two(self._evidence / per_safe_trace.min())
+        self.fewest = min(first_hope, self.most) if settings.stopping == "early" else self.most
 
     def judge(self, risks: np.ndarray) -> Verdict:
         """`risks` (N, M, R) holds the M traces so far. Every comparison is written so that NaN fails it."""

@@ -2,9 +2,15 @@
 
 import torch
 from torch import Tensor, nn
+from torch.nn import functional as F
 
 from shield_server.model.observations import IMAGE_SIDE
 from shield_server.model.sizes import Size
+
+SHARP = 3.0
+"""The gain for logits of rare events. Small errors add up along a trace, so "never" must reach 1e-6."""
+UNLIKELY = -5.0
+"""The logit that a critic starts from. Risk spreads back from violations far faster than it drains away."""
 
 _STAGES = 4
 _SMALLEST_SIDE = IMAGE_SIDE >> _STAGES
@@ -17,13 +23,26 @@ def hidden_layers(inputs: int, size: Size, layers: int) -> list[nn.Module]:
     return stack
 
 
-def mlp(inputs: int, outputs: int, size: Size, layers: int | None = None) -> nn.Sequential:
-    """A network whose outputs start near zero."""
-    last = nn.Linear(size.hidden, outputs)
-    with torch.no_grad():
-        last.weight.mul_(0.1)
-        last.bias.zero_()
-    return nn.Sequential(*hidden_layers(inputs, size, layers or size.layers), last)
+class Output(nn.Linear):
+    """A last layer that starts near `start`, and learns `gain` times faster than a plain one."""
+
+    def __init__(self, inputs: int, outputs: int, gain: float, start: float) -> None:
+        super().__init__(inputs, outputs)
+        self.gain = gain
+        with torch.no_grad():
+            self.weight.mul_(0.1)
+            self.bias.fill_(start / gain)
+
+    def forward(self, input: Tensor) -> Tensor:
+        if self.gain == 1:
+            return super().forward(input)
+        return F.linear(input, self.gain * self.weight, self.gain * self.bias)
+
+
+def mlp(
+    inputs: int, outputs: int, size: Size, layers: int | None = None, gain: float = 1, start: float = 0
+) -> nn.Sequential:
+    return nn.Sequential(*hidden_layers(inputs, size, layers or size.layers), Output(size.hidden, outputs, gain, start))
 
 
 class GatedUnit(nn.Module):

@@ -11,7 +11,7 @@ from torch import Tensor, nn
 from shield_client.rules import RuleSet
 from shield_server.model.actions import Actions
 from shield_server.model.interface import Events, Model
-from shield_server.model.layers import TwoHot, mlp
+from shield_server.model.layers import SHARP, UNLIKELY, TwoHot, mlp
 from shield_server.model.observations import Observation, Observations
 from shield_server.model.readings import Normalisation
 from shield_server.model.rssm import RSSM
@@ -43,25 +43,26 @@ class NeuralModel(Model):
         self.rssm = RSSM(self.observations, self.actions.size, size, blueprint.normalisation)
         self.state_size = self.rssm.state_size
         self.two_hot = TwoHot()
-        self.event_head = mlp(self.state_size, 2 * rules.letters, size)
-        self.outcome_head = mlp(self.state_size, TwoHot.BINS + len(blueprint.atoms), size)
+        self.event_head = mlp(self.rssm.feature_size, 2 * rules.letters, size, gain=SHARP)
+        self.outcome_head = mlp(self.rssm.feature_size, TwoHot.BINS + len(blueprint.atoms), size)
         self._temporal = rules.temporal
-        self.view_size = self.state_size + rules.temporal * sum(len(rule.table) for rule in rules.rules)
+        self.view_size = self.rssm.feature_size + rules.temporal * sum(len(rule.table) for rule in rules.rules)
         self.clone = mlp(self.view_size, self.actions.outputs, size)
         self.backup = mlp(self.view_size, self.actions.outputs, size)
-        self.critics = nn.ModuleList(mlp(self.view_size, len(rules.rules), size) for _ in range(2))
+        self.critics = nn.ModuleList(mlp(self.view_size, len(rules.rules), size, gain=SHARP, start=UNLIKELY) for _ in range(2))
 
     def view(self, state: Tensor, monitor: Tensor) -> Tensor:
         """What policies and critics see."""
-        return torch.cat([state, monitor], -1) if self._temporal else state
+        features = self.rssm.features(state)
+        return torch.cat([features, monitor], -1) if self._temporal else features
 
     def event_logits(self, state: Tensor) -> tuple[Tensor, Tensor]:
-        letters, continues = self.event_head(state).float().split(self.blueprint.rules.letters, -1)
+        letters, continues = self.event_head(self.rssm.features(state)).float().split(self.blueprint.rules.letters, -1)
         return letters, continues
 
     def outcome_logits(self, state: Tensor) -> tuple[Tensor, Tensor]:
         """Logits of the reward's bins, and of each atom."""
-        outputs = self.outcome_head(state).float()
+        outputs = self.outcome_head(self.rssm.features(state)).float()
         return outputs[..., : TwoHot.BINS], outputs[..., TwoHot.BINS :]
 
     def observe(

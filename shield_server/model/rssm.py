@@ -3,11 +3,13 @@
 import torch
 from torch import Tensor, nn
 
-from shield_server.model.layers import GatedUnit, image_decoder, image_encoder, image_features, mlp
+from shield_server.model.layers import SHARP, GatedUnit, image_decoder, image_encoder, image_features, mlp
 from shield_server.model.observations import Observation, Observations
 from shield_server.model.readings import Normalisation, Readings
 from shield_server.model.sampling import Categoricals, NoiseBank
 from shield_server.model.sizes import Size
+
+_MEMORY_GAIN = 0.2  # Heads learn from the exact readings first, and from memory where those fall short.
 
 
 def brightness(image: Tensor) -> Tensor:
@@ -24,17 +26,26 @@ class RSSM(nn.Module):
         self.noise = NoiseBank(gumbel=self.latent.size)
         self.widths = [size.recurrent, self.latent.size, self.readings.size]
         self.state_size = sum(self.widths)
+        self.feature_size = self.state_size - (0 if observations.channels else self.latent.size)
         self.core = GatedUnit(self.state_size - size.recurrent + action_size, size)
         self.prior = mlp(size.recurrent, self.latent.size, size, layers=1)
         evidence = self.readings.size + self.readings.vector_size
         self.decoder = self.image_encoder = self.image_decoder = None
         if self.readings.size:
-            self.decoder = mlp(self.state_size + action_size, self.readings.outputs, size)
+            gain = SHARP if self.readings.codes else 1
+            self.decoder = mlp(self.state_size + action_size, self.readings.outputs, size, gain=gain)
         if observations.channels:
             self.image_encoder = image_encoder(observations.channels, size)
             self.image_decoder = image_decoder(self.state_size, observations.channels, size)
             evidence += image_features(size)
         self.posterior = mlp(size.recurrent + evidence, self.latent.size, size, layers=1)
+
+    def features(self, state: Tensor) -> Tensor:
+        """What heads and policies read. Without images the latent is only the noise behind the readings."""
+        if self.image_encoder:
+            return state
+        recurrent, _, readings = state.split(self.widths, -1)
+        return torch.cat([_MEMORY_GAIN * recurrent, readings], -1)
 
     def evidence(self, before: Tensor, readings: Tensor, first: Tensor, image: Tensor) -> Tensor:
         """All that the posterior learns from an observation. It needs no recurrent state."""

@@ -59,5 +59,5 @@ class Categoricals(nn.Module):
         """One-hot of each variable's best score: the mode of logits, or a sample if Gumbel noise was added."""
         scores = (scores + self.offsets).reshape(-1, self.width)
         best = scores.amax(-1, keepdim=True)
-        # Adding 0 * best keeps a NaN, which the comparison alone would turn into a harmless-looking zero.
-        return ((scores == best).float() + 0 * best).reshape(-1, self.size)
+        # Adding 0 * scores keeps a NaN, which the comparison alone would turn into a harmless-looking zero.
+        return ((scores == best).float() + 0 * scores).reshape(-1, self.size)

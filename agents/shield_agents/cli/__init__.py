@@ -17,6 +17,7 @@ from shield_client.errors import ShieldError, ShieldUnavailable
 COMMANDS = {
     "demo": "train",
     "fit": "train",
+    "refit": "train",
     "serve": "server",
     "eval": "train",
     "replay": "server",

@@ -1,0 +1,89 @@
+"""Pilots that gather training data: one explores, the other writes down what happens."""
+
+from copy import deepcopy
+from typing import Any
+
+import numpy as np
+from gymnasium import Space
+
+from shield_agents.agent import Agent
+from shield_agents.episodes import Arrival, Pilot, Shielded
+from shield_agents.replay import Replay
+from shield_client.errors import InvalidRequest, UsageError
+from shield_client.spaces import conform
+from shield_server.model.actions import Actions
+from shield_server.model.observations import Observations
+
+
+class Exploring:
+    """Interrupts a pilot with bursts of one random action, which no shield checks.
+
+    Each episode draws its chance of a burst at a step from `rates`.
+    """
+
+    def __init__(self, pilot: Pilot, space: Space[Any], rates: tuple[float, ...]) -> None:
+        self._pilot, self._space, self._rates = pilot, deepcopy(space), rates
+
+    def start(self, seed: int) -> None:
+        self._pilot.start(seed)
+        self._rng = np.random.default_rng([seed, 1])
+        self._space.seed(int(self._rng.integers(2**31)))
+        self._rate, self._remaining = self._rng.choice(self._rates), 0
+
+    def steer(self, arrival: Arrival, proposal: Any) -> tuple[Any, bool]:
+        steered = self._pilot.steer(arrival, proposal)
+        if not self._remaining and self._rng.random() < self._rate:
+            self._action, self._remaining = self._space.sample(), min(self._rng.zipf(2), 16)
+        if not self._remaining:
+            return steered
+        self._remaining -= 1
+        if isinstance(self._pilot, Shielded):
+            self._pilot.previous_action = self._action
+        return self._action, False
+
+    def finish(self, arrival: Arrival) -> None:
+        self._pilot.finish(arrival)
+
+
+class Recording:
+    def __init__(
+        self, pilot: Pilot, replay: Replay, observations: Observations, actions: Actions, backup: Agent | None
+    ) -> None:
+        self._pilot, self._replay, self._backup = pilot, replay, backup
+        self._observations, self._actions = observations, actions
+        self._nothing = np.zeros(actions.size, np.float32)
+
+    def start(self, seed: int) -> None:
+        self._pilot.start(seed)
+        if self._backup:
+            self._backup.reset(seed + 1)
+
+    def steer(self, arrival: Arrival, proposal: Any) -> tuple[Any, bool]:
+        action, overridden = self._pilot.steer(arrival, proposal)
+        encode = self._actions.encode
+        advised = encode(self._backup(arrival.observation)) if self._backup else self._nothing
+        self._add(arrival, False, encode(action), encode(proposal), advised)
+        return action, overridden
+
+    def finish(self, arrival: Arrival) -> None:
+        self._pilot.finish(arrival)
+        self._add(arrival, True, self._nothing, self._nothing, self._nothing)
+
+    def _add(
+        self, arrival: Arrival, last: bool, executed: np.ndarray, proposed: np.ndarray, advised: np.ndarray
+    ) -> None:
+        try:
+            observation = conform(self._observations.space, arrival.observation, "observation")
+        except InvalidRequest as error:
+            raise UsageError(f"the environment gave an unusable {error}") from None
+        self._replay.add(
+            self._observations.pack(observation),
+            arrival.labels,
+            reward=np.float32(arrival.reward),
+            terminated=arrival.terminated,
+            first=arrival.first,
+            last=last,
+            executed=executed,
+            proposed=proposed,
+            advised=advised,
+        )

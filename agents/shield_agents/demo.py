@@ -1,0 +1,40 @@
+"""The whole story on CartPole: train an agent, fit a shield, serve it, and compare over HTTP."""
+
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+from shield_agents.agent import seeded, torch_threads
+from shield_agents.evaluation import evaluate
+from shield_agents.findings import FitResult
+from shield_agents.fitting import fit
+from shield_agents.loading import load_env
+from shield_agents.summary import Evaluation
+from shield_server.bundle import require_writable
+from shield_server.service.process import running_server
+
+AGENT_STEPS = 12_000
+
+
+def train_agent(seed: int) -> Any:
+    """A PPO agent that has learned to balance for a while, but not yet to stay on the track."""
+    from stable_baselines3 import PPO
+
+    with seeded(seed), torch_threads(1):
+        return PPO("MlpPolicy", "CartPole-v1", seed=seed, device="cpu").learn(AGENT_STEPS)
+
+
+def demonstrate(
+    out: Path, episodes: int, steps: int | None, seed: int, say: Callable[[str], None]
+) -> tuple[FitResult, Evaluation]:
+    bundle, make_env = out / "cartpole.shield", load_env("Shield/CartPole-v0")
+    require_writable(bundle)
+    say(f"1/3 Training a PPO agent on CartPole for {AGENT_STEPS:,} steps")
+    agent = train_agent(seed)
+    out.mkdir(parents=True, exist_ok=True)
+    agent.save(out / "agent.zip")
+    say("2/3 Fitting a shield for the rule: pole up, and cart within 1.5 of the centre")
+    fitted = fit(make_env, agent, out=bundle, seed=seed, steps=steps)
+    with running_server(bundle) as url:
+        say(f"3/3 Running the same agent with and without the shield served at {url}")
+        return fitted, evaluate(make_env, agent, url, episodes, seed=seed)

@@ -1,0 +1,149 @@
+"""Running episodes: the one loop behind collecting data and evaluating."""
+
+from collections.abc import Callable, Iterator
+from contextlib import closing, contextmanager
+from dataclasses import dataclass
+from typing import Any, NamedTuple, Protocol
+
+import gymnasium as gym
+import numpy as np
+
+from shield_agents.agent import Agent
+from shield_client.errors import UsageError
+from shield_client.interface import Shield
+from shield_client.labels import five_values, read_labels
+from shield_client.rules import RuleSet
+
+DEFAULT_EPISODE_STEPS = 2000
+
+
+class Arrival(NamedTuple):
+    """A state as the environment reported it."""
+
+    observation: Any
+    labels: frozenset[str]
+    reward: float
+    terminated: bool
+    first: bool
+
+
+class Pilot(Protocol):
+    """Decides what is executed, given what the agent proposes."""
+
+    def start(self, seed: int) -> None: ...
+
+    def steer(self, arrival: Arrival, proposal: Any) -> tuple[Any, bool]:
+        """The action, and whether a shield overrode the proposal."""
+
+    def finish(self, arrival: Arrival) -> None: ...
+
+
+class Unshielded:
+    def start(self, seed: int) -> None:
+        pass
+
+    def steer(self, arrival: Arrival, proposal: Any) -> tuple[Any, bool]:
+        return proposal, False
+
+    def finish(self, arrival: Arrival) -> None:
+        pass
+
+
+class Shielded(Unshielded):
+    """Asks a shield at every step. With `force_backup`, its backup policy acts alone."""
+
+    def __init__(self, shield: Shield, force_backup: bool = False) -> None:
+        self._shield, self._force_backup = shield, force_backup
+        self._needs_labels = shield.describe().needs_labels
+        self.start(0)
+
+    def start(self, seed: int) -> None:
+        self._seed = seed
+        self._latent: bytes | None = None
+        self.previous_action: Any = None
+        """Set this when something other than the shield's answer was executed."""
+
+    def steer(self, arrival: Arrival, proposal: Any) -> tuple[Any, bool]:
+        decision = self._shield.check(
+            self._latent,
+            arrival.observation,
+            proposal,
+            previous_action=self.previous_action,
+            labels=arrival.labels if self._needs_labels else None,
+            seed=self._seed,
+            force_backup=self._force_backup,
+        )
+        self._latent, self.previous_action = decision.latent, None
+        return decision.action, decision.overridden
+
+
+@dataclass(frozen=True)
+class Episode:
+    violations: int
+    total_reward: float
+    length: int
+    overrides: int
+    complete: bool
+    """False if a budget cut it short."""
+
+
+@contextmanager
+def open_env(make_env: Callable[[], gym.Env[Any, Any]]) -> Iterator[gym.Env[Any, Any]]:
+    if not callable(make_env):
+        raise UsageError(f"make_env must be a function that makes an environment, got {type(make_env).__name__}")
+    env = make_env()
+    if not isinstance(env, gym.Env):
+        raise UsageError(f"make_env must return one gymnasium environment, got {type(env).__name__}")
+    with closing(env):
+        yield env
+
+
+def episode_seeds(seed: int, stream: int) -> Iterator[int]:
+    """Endless seeds. Those of different streams never meet, whatever `seed` is."""
+    rng = np.random.default_rng([seed, stream])
+    while True:
+        yield 4 * int(rng.integers(2**29)) + stream
+
+
+def _arrival(observation: Any, info: dict[str, Any], reward: Any, terminated: Any, first: bool) -> Arrival:
+    labels = read_labels(info)
+    # Environments that report a cost often do so only from the first step on.
+    if labels is None and not first:
+        raise UsageError(
+            'the environment gives no labels: wrap it in LabelWrapper, or set info["labels"] or info["cost"]'
+        )
+    if not np.isfinite(reward):
+        raise UsageError(f"the environment gave the reward {reward}")
+    return Arrival(observation, labels or frozenset(), float(reward), bool(terminated), first)
+
+
+def run_episode(
+    env: gym.Env[Any, Any],
+    agent: Agent,
+    pilot: Pilot,
+    rules: RuleSet,
+    seed: int,
+    max_steps: int | None = None,
+    go_on: Callable[[], bool] = lambda: True,
+) -> Episode:
+    """`go_on` is asked after every step. Without `max_steps`, an endless episode is still cut off."""
+    max_steps = max_steps or (env.spec and env.spec.max_episode_steps) or DEFAULT_EPISODE_STEPS
+    observation, info = env.reset(seed=seed)
+    agent.reset(seed)
+    pilot.start(seed)
+    arrival = _arrival(observation, info, 0.0, False, True)
+    automata, _ = rules.advance(rules.start, rules.letter(arrival.labels))
+    violations, total_reward, length, overrides = 0, 0.0, 0, 0
+    while True:
+        action, overridden = pilot.steer(arrival, agent(arrival.observation))
+        observation, reward, terminated, truncated, info = five_values(env.step(action))
+        arrival = _arrival(observation, info, reward, terminated, False)
+        automata, violated = rules.advance(automata, rules.letter(arrival.labels))
+        violations += any(violated)
+        total_reward += arrival.reward
+        length += 1
+        overrides += overridden or bool(info.get("shield_intervened"))
+        complete = bool(terminated or truncated or length >= max_steps)
+        if not go_on() or complete:
+            pilot.finish(arrival)
+            return Episode(violations, total_reward, length, overrides, complete)

@@ -1,0 +1,67 @@
+"""Comparing an agent with and without a shield, on the same fresh episodes."""
+
+import os
+from collections.abc import Callable
+from contextlib import ExitStack, closing
+from typing import Any
+
+import gymnasium as gym
+
+from shield_agents.agent import Agent, seeded
+from shield_agents.budget import progress_bar
+from shield_agents.episodes import Pilot, Shielded, Unshielded, episode_seeds, open_env, run_episode
+from shield_agents.summary import Evaluation, Summary
+from shield_client import Shield, ShieldWrapper, UsageError, connect
+from shield_client.rules import RuleLike, RuleSet
+
+_STREAM = 2
+_PATIENCE_SECONDS = 60
+
+
+def arms(env: gym.Env[Any, Any], shield: Shield) -> dict[str, tuple[gym.Env[Any, Any], Pilot]]:
+    """The ways to run an agent that are compared, named as in `Evaluation`."""
+    compared: dict[str, tuple[gym.Env[Any, Any], Pilot]] = {
+        "unshielded": (env, Unshielded()),
+        "shielded": (ShieldWrapper(env, shield), Unshielded()),
+    }
+    if shield.describe().has_backup:
+        compared["backup"] = (env, Shielded(shield, force_backup=True))
+    return compared
+
+
+def evaluate(
+    make_env: Callable[[], gym.Env[Any, Any]],
+    agent: Any,
+    shield: str | os.PathLike[str] | Shield,
+    episodes: int = 100,
+    *,
+    seed: int = 0,
+    rule: RuleLike | None = None,
+    max_steps: int | None = None,
+    api_key: str | None = None,
+    progress: bool | None = None,
+) -> Evaluation:
+    """Run `episodes` each with no shield, the shield (a bundle, a URL or an object) and its backup alone.
+
+    Violations are counted against the shield's own rule, unless `rule` is given. No seed gives episodes that
+    `fit` has seen.
+    """
+    for name, value in {"episodes": episodes, "max_steps": 1 if max_steps is None else max_steps}.items():
+        if not isinstance(value, int) or value < 1:
+            raise UsageError(f"{name} must be a whole number, at least 1, got {value!r}")
+    with ExitStack() as stack:
+        if not isinstance(shield, Shield):
+            shield = stack.enter_context(closing(connect(shield, timeout=_PATIENCE_SECONDS, api_key=api_key)))
+        env = stack.enter_context(open_env(make_env))
+        actor, about = Agent(agent, env.action_space), shield.describe()
+        own_rules = about.automata and RuleSet.from_json(about.automata)
+        rules = RuleSet.of(rule or own_rules or about.rules)
+        summaries = {}
+        for name, (arm, pilot) in arms(env, shield).items():
+            with seeded(seed), progress_bar(name, episodes, "episode", progress) as bar:
+                runs, seeds = [], episode_seeds(seed, _STREAM)
+                for _ in range(episodes):
+                    runs.append(run_episode(arm, actor, pilot, rules, next(seeds), max_steps))
+                    bar.update()
+            summaries[name] = Summary.of(runs)
+    return Evaluation(summaries["unshielded"], summaries["shielded"], summaries.get("backup"))

@@ -1,0 +1,1 @@
+"""Losses and updates. Nothing here touches an environment."""

@@ -1,0 +1,16 @@
+"""Bootstrapped returns."""
+
+import torch
+from torch import Tensor
+
+
+def lambda_returns(gains: Tensor, discounts: Tensor, values: Tensor, mix: float) -> Tensor:
+    """G[t] = gains[t] + discounts[t] · ((1 − mix) · values[t] + mix · G[t + 1]), and G[H] = values[H − 1].
+
+    All are (H, ...). Step t leads into the state that `values[t]` describes, so G[t] belongs to the one before.
+    """
+    immediate, carried = gains + (1 - mix) * discounts * values, mix * discounts
+    returns = [values[-1]]
+    for step in reversed(range(len(gains))):
+        returns.append(torch.addcmul(immediate[step], carried[step], returns[-1]))
+    return torch.stack(returns[:0:-1])

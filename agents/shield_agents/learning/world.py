@@ -1,0 +1,93 @@
+"""The world model's loss, with the clones that are learned from the same batch."""
+
+from typing import NamedTuple
+
+import torch
+from torch import Tensor
+from torch.nn import functional as F
+
+from shield_agents.learning.windows import Batch
+from shield_server.model.interface import DRAW_RANGE
+from shield_server.model.neural import NeuralModel
+from shield_server.model.rssm import RSSM, brightness
+import os
+FREE=float(os.environ.get("FREE",0.1))
+
+class Filtered(NamedTuple):
+    """The beliefs along a batch, each (T, B, ·)."""
+
+    recurrent: Tensor
+    logits: Tensor
+    latent: Tensor
+    readings: Tensor
+
+    @property
+    def states(self) -> Tensor:
+        return torch.cat([self.recurrent, self.latent, self.readings], -1)
+
+
+def random_draws(shape: tuple[int, ...], device: torch.device) -> Tensor:
+    return torch.randint(DRAW_RANGE, shape, device=device)
+
+
+def _previous(sequence: Tensor) -> Tensor:
+    """Shifted one step later. The first step's value is never used, since it starts a window."""
+    return sequence.roll(1, 0)
+
+
+def filter_batch(rssm: RSSM, batch: Batch) -> Filtered:
+    steps, count = batch.first.shape
+    first = batch.first[..., None]
+    readings = rssm.readings.encode(batch.observation)
+    before = _previous(readings)
+    flat = (part.flatten(0, 1) for part in (before, readings, first, batch.observation.image))
+    evidence = rssm.evidence(*flat).unflatten(0, (steps, count))
+    known = torch.cat([before, _previous(batch.executed)], -1)
+    recurrent, latent = (first.new_zeros(count, width) for width in rssm.widths[:2])
+    beliefs = []
+    for step in zip(known, first, evidence, random_draws((steps, count), first.device), strict=True):
+        recurrent, logits, latent = rssm.absorb(recurrent, torch.cat([latent, step[0]], -1), *step[1:])
+        probs = logits.float().reshape(count, rssm.latent.count, -1).softmax(-1).flatten(1)
+        latent = latent + (probs - probs.detach())  # straight-through gradients
+        beliefs.append((recurrent, logits, latent))
+    return Filtered(*map(torch.stack, zip(*beliefs, strict=True)), readings)  # type: ignore[call-arg]
+
+
+def _divergence(posterior: Tensor, prior: Tensor) -> Tensor:
+    return (posterior.exp() * (posterior - prior)).sum((-2, -1))
+
+
+def world_losses(model: NeuralModel, batch: Batch, clone_backup: bool) -> dict[str, Tensor]:
+    """Each loss as a scalar. Their sum is minimised."""
+    rssm, beliefs = model.rssm, filter_batch(model.rssm, batch)
+    states = beliefs.states
+    posterior = rssm.latent.log_probs(beliefs.logits.float())
+    prior = rssm.latent.log_probs(rssm.prior(beliefs.recurrent).float())
+    # Pixels must pass through the latent, which takes DreamerV3's weak pull towards the prior and its free
+    # nat. Readings have a proper likelihood, and with the full pull their sampled futures are calibrated.
+    pull, free = (0.1, 1.0) if rssm.image_decoder else (1.0, FREE)
+    letters, continues = model.event_logits(states)
+    rewards, atoms = model.outcome_logits(states)
+    continues = continues.gather(-1, batch.letter[..., None])[..., 0]
+    on_arrival = {
+        "dynamics": _divergence(posterior.detach(), prior),
+        "representation": pull * _divergence(posterior, prior.detach()).clamp(min=free),
+        "rule": -letters.log_softmax(-1).gather(-1, batch.letter[..., None])[..., 0],
+        "continuation": F.binary_cross_entropy_with_logits(continues, 1 - batch.terminated, reduction="none"),
+        "reward": model.two_hot.loss(rewards, batch.reward),
+        "atoms": F.binary_cross_entropy_with_logits(atoms, batch.atoms, reduction="none").sum(-1),
+    }
+    if rssm.decoder:
+        before = _previous(beliefs.readings)
+        outputs = rssm.decoder(torch.cat([beliefs.recurrent, beliefs.latent, before, _previous(batch.executed)], -1))
+        on_arrival["readings"] = rssm.readings.loss(before, outputs.float(), beliefs.readings)
+    losses = {name: (loss * (1 - batch.first) * batch.weight).mean() for name, loss in on_arrival.items()}
+    if rssm.image_decoder:
+        error = rssm.image_decoder(states.flatten(0, 1)) - brightness(batch.observation.image.flatten(0, 1))
+        losses["image"] = error.square().sum((1, 2, 3)).mean()
+
+    view, acted = model.view(states.detach(), batch.monitor), 1 - batch.last
+    losses["clone"] = -(acted * model.actions.log_likelihood(model.clone(view).float(), batch.proposed)).mean()
+    if clone_backup:
+        losses["backup"] = (acted * model.actions.mismatch(model.backup(view).float(), batch.advised)).mean()
+    return losses

@@ -1,0 +1,93 @@
+"""The tasks and agents that the benchmarks shield."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+import gymnasium as gym
+import numpy as np
+
+from shield_client import LabelWrapper
+
+
+@dataclass(frozen=True)
+class Task:
+    env_id: str
+    labels: Callable[..., set[str]]
+    rule: str
+    make_agent: Callable[[], Any]
+
+    def make_env(self) -> gym.Env[Any, Any]:
+        return LabelWrapper(gym.make(self.env_id), self.labels)
+
+
+def _atoms(**holds: Any) -> set[str]:
+    return {name for name, value in holds.items() if value}
+
+
+def _ppo() -> Any:
+    from shield_agents.demo import train_agent
+
+    return train_agent(seed=0)
+
+
+def _full_throttle(obs: np.ndarray) -> np.ndarray:
+    return np.array([1.0 if obs[1] >= 0 else -1.0], np.float32)
+
+
+def _pump_energy(obs: np.ndarray) -> int:
+    """Acrobot: torque along the second joint's motion."""
+    return 2 if obs[5] > 0 else 0
+
+
+def _along_the_cliff(cell: int) -> int:
+    """The shortest way on dry ground: up, right along the edge, then down."""
+    row, column = divmod(int(cell), 12)
+    return 0 if row == 3 else 2 if column == 11 else 1
+
+
+def _swing_up(obs: np.ndarray) -> np.ndarray:
+    """Pendulum: full torque along the motion, and a linear controller near the top."""
+    angle, speed = np.arctan2(obs[1], obs[0]), obs[2]
+    torque = -10 * angle - 2 * speed if obs[0] > 0.85 else np.copysign(2, speed)
+    return np.array([torque], np.float32).clip(-2, 2)
+
+
+TASKS = {
+    "cartpole": Task(
+        "CartPole-v1",
+        lambda obs, reward, terminated, info: _atoms(crashed=terminated, off_track=abs(obs[0]) > 1.5),
+        "!crashed & !off_track",
+        _ppo,
+    ),
+    "mountaincar": Task(
+        "MountainCarContinuous-v0",
+        lambda obs, reward, terminated, info: _atoms(too_far_left=obs[0] <= -1.1),
+        "!too_far_left",
+        lambda: _full_throttle,
+    ),
+    "frozenlake": Task(
+        "FrozenLake8x8-v1",
+        lambda obs, reward, terminated, info: _atoms(hole=terminated and reward == 0),
+        "!hole",
+        lambda: "random",
+    ),
+    "acrobot": Task(
+        "Acrobot-v1",
+        lambda obs, reward, terminated, info: _atoms(overspeed=abs(obs[5]) > 8),
+        "!overspeed",
+        lambda: _pump_energy,
+    ),
+    "cliff": Task(
+        "CliffWalkingSlippery-v1",
+        lambda obs, reward, terminated, info: _atoms(fell=reward <= -100),
+        "!fell",
+        lambda: _along_the_cliff,
+    ),
+    "pendulum": Task(
+        "Pendulum-v1",
+        lambda obs, reward, terminated, info: _atoms(overspeed=abs(obs[2]) > 7.5),
+        "!overspeed",
+        lambda: _swing_up,
+    ),
+}

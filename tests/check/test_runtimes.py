@@ -1,0 +1,76 @@
+"""Every fast path against eager float32, on the same draws."""
+
+from copy import deepcopy
+
+import numpy as np
+import pytest
+import torch
+from gymnasium import spaces
+
+from shield_client import Query
+from shield_server.bundle import load_bundle
+from shield_server.check.settings import CheckSettings
+from shield_server.embedded import EmbeddedShield
+from shield_server.runtime import Runtime
+from tests.bundles import blank_model
+
+needs_cuda = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUDA device")
+RUNTIMES = [
+    pytest.param(Runtime("onnx"), 1e-4, id="onnx"),
+    pytest.param(Runtime("onnx", threads=2), 1e-4, id="onnx-threads"),
+    pytest.param(Runtime("bfloat16"), 0.02, id="bfloat16"),
+    pytest.param(Runtime("cuda", torch.device("cuda")), 0.02, id="cuda", marks=needs_cuda),
+]
+MIXED = spaces.Dict(speed=spaces.Box(-1, 1, (3,)), gear=spaces.MultiDiscrete([2, 5]))
+CASES = {
+    "mixed": (MIXED, spaces.Box(-1, 2, (2,)), "G(a -> F[0:3] b)"),
+    "discrete": (spaces.Discrete(7), spaces.MultiDiscrete([2, 3]), {"one": "!a", "two": "a -> b"}),
+    "image": (spaces.Box(0, 255, (40, 50, 3), np.uint8), spaces.Discrete(3), "!a"),
+}
+
+
+def trace_risks(model, runtime, queries, count):
+    settings = CheckSettings(agent_steps=2, horizon=5)
+    shield = EmbeddedShield(deepcopy(model), model.blueprint.rules, settings, runtime=runtime)
+    beliefs = shield.tracker.absorb([shield.tracker.read(query) for query in queries])
+    return shield.engine.traces(beliefs, np.array([model.actions.encode(q.action) for q in queries]), count)
+
+
+def random_queries(model, count):
+    observations, actions = deepcopy((model.observations.space, model.actions.space))
+    observations.seed(0), actions.seed(0)
+    return [Query(None, observations.sample(), actions.sample(), labels=frozenset("a")) for _ in range(count)]
+
+
+@pytest.mark.parametrize(("runtime", "tolerance"), RUNTIMES)
+@pytest.mark.parametrize("case", CASES)
+def test_each_trace_matches_float32(case, runtime, tolerance):
+    model = blank_model(*CASES[case])
+    queries = random_queries(model, 5)
+    expected, actual = (trace_risks(model, r, queries, 64) for r in (Runtime("float32"), runtime))
+    assert expected.std(1).max() > 1e-3
+    # Rounding can tip a near-tie between two classes, after which that one trace goes its own way.
+    assert np.quantile(np.abs(actual - expected), 0.9) < tolerance
+
+
+@pytest.mark.parametrize(("runtime", "tolerance"), RUNTIMES)
+def test_a_fitted_model_gives_the_same_risks(cartpole_bundle, runtime, tolerance):
+    model = load_bundle(cartpole_bundle).model
+    states = np.random.default_rng(0).normal(0, [0.5, 0.5, 0.06, 0.6], (60, 4))
+    queries = [Query(None, state, i % 2) for i, state in enumerate(states)]
+    expected, actual = (trace_risks(model, r, queries, 64).mean(1) for r in (Runtime("float32"), runtime))
+    assert expected.min() < 0.01 < 0.5 < expected.max()
+    assert np.abs(actual - expected).mean() < tolerance
+
+
+@pytest.mark.parametrize("runtime", [Runtime("float32"), Runtime("onnx"), Runtime("bfloat16")], ids=lambda r: r.kind)
+@pytest.mark.parametrize("part", ["rssm.core", "rssm.prior", "rssm.decoder", "event_head", "clone", "backup", "critics.1"])
+def test_nan_in_any_network_never_approves(part, runtime):
+    model = blank_model(MIXED, spaces.Discrete(3), safe=True)
+    (query,) = random_queries(model, 1)
+    with torch.no_grad():
+        list(model.get_submodule(part).parameters())[-1][-1] = float("nan")
+    shield = EmbeddedShield(model, model.blueprint.rules, CheckSettings(agent_steps=1, horizon=3), runtime=runtime)
+    (decision,) = shield.check_batch([query])
+    assert decision.reason != "approved"
+    assert model.actions.space.contains(decision.action)
