@@ -102,7 +102,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--belts", type=int, nargs="+", default=[10, 25])
     parser.add_argument("--seeds", type=int, nargs="+", default=[0, 1, 2])
-    parser.add_argument("--episodes", type=int, default=200, help="for each seed and row")
+    parser.add_argument("--episodes", type=int, default=300, help="for each seed and row")
     parser.add_argument("--steps", type=int, default=20_000, help="environment steps of each fit")
     parser.add_argument("--out", type=Path, default=Path("runs/conveyor"))
     args = parser.parse_args()
