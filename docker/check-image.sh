@@ -43,5 +43,5 @@ inside "${health_check[@]}" || fail "the health check fails"
 status=$(curl --silent --output /dev/null --write-out '%{http_code}' "$url/v1/model")
 [[ $status == 401 ]] || fail "a request without the key got $status"
 tally=$(examples/controllers/cartpole.sh "$url" 10000)
-jq --exit-status '.steps == 500 and .fallbacks == 0' <<<"$tally" >/dev/null || fail "the episode failed: $tally"
+jq --exit-status '.overrides > 0 and .fallbacks == 0' <<<"$tally" >/dev/null || fail "the episode failed: $tally"
 echo "The image shielded an episode: $tally"

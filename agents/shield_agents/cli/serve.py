@@ -8,19 +8,9 @@ from pathlib import Path
 from typing import Any
 
 from shield_agents.cli import Outcome
+from shield_agents.cli.options import add_check, check_options
 from shield_client.interface import Shield
 from shield_server.service.settings import Endpoint, Limits
-
-# The settings that `load_shield` can override, with the type and the help of each.
-_SETTINGS = {
-    "risk_limit": (float, "highest risk that may be approved"),
-    "margin": (float, "how far under the risk limit the estimate must be"),
-    "error_rate": (float, "chance that sampling error approves a riskier action"),
-    "horizon": (int, "steps imagined"),
-    "stopping": (str, "the stopping rule"),
-    "device": (str, "cpu or cuda"),
-    "threads": (int, "CPU threads for a check"),
-}
 
 
 def add_arguments(parser: ArgumentParser) -> None:
@@ -29,9 +19,8 @@ def add_arguments(parser: ArgumentParser) -> None:
     parser.add_argument("--port", type=int, default=Endpoint.port, help="0 picks a free one (default 8000)")
     parser.add_argument("--decision-log", type=Path, metavar="FILE", help="append every decision to FILE")
 
-    settings = parser.add_argument_group("the check (by default, as the bundle has it)")
-    for name, (kind, text) in _SETTINGS.items():
-        settings.add_argument(_option(name), type=kind, help=text)
+    parser.add_argument("--threads", type=int, help="CPU threads for a check")
+    add_check(parser)
 
     access = parser.add_argument_group("access")
     for option, text in [
@@ -45,7 +34,7 @@ def add_arguments(parser: ArgumentParser) -> None:
     limits = parser.add_argument_group("limits")
     for limit in fields(Limits):
         text = f"{limit.metadata['help']} (default {limit.default:g})"
-        option, kind = _option(f"max_{limit.name}"), type(limit.default)
+        option, kind = "--max-" + limit.name.replace("_", "-"), type(limit.default)
         limits.add_argument(option, type=kind, default=limit.default, metavar="N", help=text)
 
 
@@ -62,7 +51,7 @@ def host(args: Namespace, load: Callable[..., Shield]) -> Outcome:
     tls = (args.ssl_certfile, args.ssl_keyfile, args.ssl_ca_certs)
     endpoint = Endpoint(args.host, args.port, read_api_key(args.api_key_file), *tls)
     limits = Limits(**{limit.name: getattr(args, f"max_{limit.name}") for limit in fields(Limits)})
-    settings = {name: value for name in _SETTINGS if (value := getattr(args, name)) is not None}
+    settings = check_options(args) | ({} if args.threads is None else {"threads": args.threads})
     log = DecisionLog(args.decision_log, settings) if args.decision_log else None
     url = serve(args.bundle, partial(load, **settings), endpoint, limits, seed=args.seed, decision_log=log)
     return Outcome({"url": url}, f"stopped serving on {url}")
@@ -73,7 +62,3 @@ def _load(path: Path, **settings: Any) -> Shield:
     from shield_server.embedded import load_shield
 
     return load_shield(path, **settings)
-
-
-def _option(name: str) -> str:
-    return "--" + name.replace("_", "-")
