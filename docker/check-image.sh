@@ -32,6 +32,7 @@ set -m # A process group of its own, so that the server can be stopped together 
 inside "${entry_point[@]}" --host 127.0.0.1 </dev/null >"$log" 2>&1 &
 server=$!
 set +m
+waited=0
 until grep --quiet '"event": "ready"' "$log"; do
   if ((++waited > 120)) || ! kill -0 "$server" 2>/dev/null; then
     fail "the server did not start: $(tail -n 5 "$log")"
