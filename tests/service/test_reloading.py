@@ -94,12 +94,23 @@ def test_a_flipped_bit_is_refused_until_the_file_is_repaired(server, link, tmp_p
     eventually(lambda: serving(server) == new)
 
 
-def test_a_weight_that_is_nan_is_refused(server, link, tmp_path):
+def test_a_weight_that_is_nan_is_refused(server, link, tmp_path, monkeypatch):
+    monkeypatch.setattr("shield_server.bundle._require_finite", lambda model: None)  # Only here, to save it.
     model = blank_model(OBSERVATIONS, ACTIONS, safe=True)
     next(model.parameters()).data.view(-1)[0] = float("nan")
     save_bundle(tmp_path, model, CheckSettings())
     with refused(server, "not finite"):
         point(link, tmp_path)
+
+
+def test_a_head_that_overflows_approves_nothing(server, link, tmp_path):
+    model = blank_model(OBSERVATIONS, ACTIONS, safe=True)
+    model.event_head[-1].weight.data.fill_(3e38)
+    new = save_bundle(tmp_path, model, CheckSettings())
+    point(link, tmp_path)
+    eventually(lambda: serving(server) == new)
+    reasons = {post(server.url, QUERY | {"action": action}).body["reason"] for action in (0, 1)}
+    assert reasons <= {"no_safe_action", "uncertain"}
 
 
 def test_a_bundle_for_other_spaces_is_refused(server, link, tmp_path):
