@@ -11,8 +11,9 @@ import numpy as np
 
 from shield_client.baselines.certain import CertainShield, Finding
 from shield_client.baselines.simulators import Simulator, Snapshot
-from shield_client.errors import ShieldError, UsageError
-from shield_client.interface import Decision, Query
+from shield_client.deadline import Deadline, TimedShield
+from shield_client.errors import ShieldError, ShieldUnavailable, UsageError
+from shield_client.interface import Decision, Description, Query
 from shield_client.rules import RuleLike, RuleSet
 from shield_client.spaces import conform
 
@@ -20,12 +21,16 @@ MAX_HORIZON = 200
 MAX_ACTIONS = 256
 
 
-class PrescienceShield(CertainShield):
+class PrescienceShield(CertainShield, TimedShield):
     """Allows an action if some `horizon` steps that start with it keep the rules.
 
     `env` is the live, labelled environment that the wrapper will step. The search tries `actions`, by default
-    all of them, and gives up on a candidate after `budget` simulated steps.
+    all of them, and gives up on a candidate after `budget` simulated steps. It watches a deadline itself,
+    because a search left running in another thread would use the environment while the fallback steps it.
     """
+
+    timeout = None
+    _deadline: Deadline | None = None
 
     def __init__(
         self,
@@ -46,16 +51,22 @@ class PrescienceShield(CertainShield):
             raise UsageError(f"actions must list at least one action, all within {env.action_space}")
         self._simulator, self._horizon, self._budget = Simulator.of(env), horizon, budget
 
-    def check_batch(self, queries: Sequence[Query]) -> list[Decision | ShieldError]:
+    def describe(self, deadline: Deadline | None = None) -> Description:
+        return super().describe()
+
+    def check_batch(
+        self, queries: Sequence[Query], deadline: Deadline | None = None
+    ) -> list[Decision | ShieldError]:
         if len(queries) > 1:
             return [UsageError("a prescience shield watches one environment, so it takes no batch")] * len(
                 queries
             )
+        self._deadline = deadline
         return super().check_batch(queries)
 
     def _judge(self, observation: Any, states: tuple[int, ...], proposal: Any, rng: random.Random) -> Finding:
         now = self._simulator.now()
-        search = _Search(self._simulator, self._rules, self._actions)
+        search = _Search(self._simulator, self._rules, self._actions, self._deadline)
         try:
             if search.survives(now, states, proposal, self._horizon, self._budget):
                 return Finding(proposal, "approved")
@@ -72,11 +83,13 @@ class PrescienceShield(CertainShield):
 class _Search:
     """Depth first. It holds an action before it tries others, and never searches a dead end twice."""
 
-    def __init__(self, simulator: Simulator, rules: RuleSet, actions: list[Any]) -> None:
+    def __init__(
+        self, simulator: Simulator, rules: RuleSet, actions: list[Any], deadline: Deadline | None
+    ) -> None:
         self.first_violated: int | None = None
         self._simulator, self._rules, self._actions = simulator, rules, actions
         self._dead_ends: set[Hashable] = set()
-        self._budget = 0
+        self._budget, self._deadline = 0, deadline
 
     def survives(
         self, start: Snapshot, states: tuple[int, ...], action: Any, steps: int, budget: int
@@ -87,6 +100,8 @@ class _Search:
     def _survives(self, before: Snapshot, states: tuple[int, ...], action: Any, steps: int) -> bool:
         self._budget -= 1
         after, labels, ended = self._simulator.step(before, action)
+        if self._deadline is not None and self._deadline.passed:
+            raise ShieldUnavailable(f"the shield gave {self._deadline.missed}")
         states, violated = self._rules.advance(states, self._rules.letter(labels))
         if any(violated):
             if self.first_violated is None:

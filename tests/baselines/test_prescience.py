@@ -124,6 +124,14 @@ def test_the_atari_emulator_is_searched_and_put_back(sticky):
     assert env.np_random.random() == plain.np_random.random()
 
 
+def test_a_late_search_puts_the_emulator_back_before_the_fallback_acts():
+    inner, plain, noop = seaquest(), seaquest(), 0
+    env = ShieldWrapper(inner, PrescienceShield(inner, "!destroyed", horizon=100), 0.002, lambda obs: noop)
+    assert {info["shield_reason"] for info in play(env, [5] * 10)} == {"unavailable"}
+    play(plain, [noop] * 10)
+    assert np.array_equal(env.unwrapped.ale.getRAM(), plain.unwrapped.ale.getRAM())
+
+
 def test_what_cannot_be_copied_truly_is_refused():
     class Rebuilt(Switches, gym.utils.EzPickle):
         pass
