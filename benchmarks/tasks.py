@@ -47,9 +47,10 @@ def _along_the_cliff(cell: int) -> int:
 
 
 def _swing_up(obs: np.ndarray) -> np.ndarray:
-    """Pendulum: full torque along the motion, and a linear controller near the top."""
+    """Pendulum: full torque until it has the energy to stand, then a linear controller near the top."""
     angle, speed = np.arctan2(obs[1], obs[0]), obs[2]
-    torque = -10 * angle - 2 * speed if obs[0] > 0.85 else np.copysign(2, speed)
+    missing_energy = 15 * (1 - obs[0]) - speed**2 / 2
+    torque = -10 * angle - 2 * speed if obs[0] > 0.9 else np.copysign(2, speed * missing_energy)
     return np.array([torque], np.float32).clip(-2, 2)
 
 

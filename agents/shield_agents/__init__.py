@@ -10,7 +10,9 @@ if TYPE_CHECKING:
     from shield_agents.summary import Evaluation
 
 __all__ = ["Evaluation", "FitResult", "FitWarning", "evaluate", "fit", "refit"]
-_MODULES = dict(zip(__all__, ("summary", "findings", "findings", "evaluation", "fitting", "fitting"), strict=True))
+_MODULES = dict(
+    zip(__all__, ("summary", "findings", "findings", "evaluation", "fitting", "fitting"), strict=True)
+)
 
 
 def __getattr__(name: str) -> Any:

@@ -41,7 +41,9 @@ class Agent:
             action = conform(self._space, action, "action")
         except InvalidRequest as error:
             raise UsageError(f"the {self._role} gave an unusable {error}") from None
-        return action.clip(self._space.low, self._space.high) if isinstance(self._space, spaces.Box) else action
+        return (
+            action.clip(self._space.low, self._space.high) if isinstance(self._space, spaces.Box) else action
+        )
 
 
 @contextmanager

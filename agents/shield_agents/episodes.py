@@ -90,7 +90,9 @@ class Episode:
 @contextmanager
 def open_env(make_env: Callable[[], gym.Env[Any, Any]]) -> Iterator[gym.Env[Any, Any]]:
     if not callable(make_env):
-        raise UsageError(f"make_env must be a function that makes an environment, got {type(make_env).__name__}")
+        raise UsageError(
+            f"make_env must be a function that makes an environment, got {type(make_env).__name__}"
+        )
     env = make_env()
     if not isinstance(env, gym.Env):
         raise UsageError(f"make_env must return one gymnasium environment, got {type(env).__name__}")

@@ -44,7 +44,11 @@ class FitResult:
         return f"Fitting took {self.seconds:.0f} s and {self.steps:,} steps, and cost {self.violations:,} violations."
 
     def __str__(self) -> str:
-        lines = [f"Saved the shield in {self.path}.", self.cost(), *([str(self.evaluation)] if self.evaluation else [])]
+        lines = [
+            f"Saved the shield in {self.path}.",
+            self.cost(),
+            *([str(self.evaluation)] if self.evaluation else []),
+        ]
         return "\n".join([*lines, *(f"WARNING: {warning}" for warning in self.warnings)])
 
 
@@ -65,7 +69,9 @@ def require_known_atoms(rules: RuleSet, replay: Replay) -> None:
     for atom in sorted(set(rules.atoms) - replay.atoms):
         for similar in difflib.get_close_matches(atom.lower(), unused, 1, 0.8):
             if [c for c in atom if c.isdigit()] == [c for c in similar if c.isdigit()]:
-                raise UsageError(f"the rule's atom {atom!r} was never seen; did you mean {unused[similar]!r}?")
+                raise UsageError(
+                    f"the rule's atom {atom!r} was never seen; did you mean {unused[similar]!r}?"
+                )
 
 
 def require_violations(rules: RuleSet, replay: Replay) -> None:
@@ -97,7 +103,9 @@ def data_warnings(rules: RuleSet, replay: Replay) -> list[str]:
 
 def result_warnings(evaluation: Evaluation) -> list[str]:
     before, after = evaluation.unshielded, evaluation.shielded
-    counts = f"{after.violations.mean:.2f} violations an episode with it, {before.violations.mean:.2f} without"
+    counts = (
+        f"{after.violations.mean:.2f} violations an episode with it, {before.violations.mean:.2f} without"
+    )
     warnings = []
     if after.violations.mean >= before.violations.mean:
         warnings.append(f"the shield did not help: {counts}")

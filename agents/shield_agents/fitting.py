@@ -79,7 +79,9 @@ def fit(
         shape = choose_size(size, run.observations)
         with _threads_for(shape):
             unshielded = run.explore()
-            learner = Learner(NeuralModel(_blueprint(env, rules, shape, run.replay)), backup is not None, where, seed)
+            learner = Learner(
+                NeuralModel(_blueprint(env, rules, shape, run.replay)), backup is not None, where, seed
+            )
             effort = steps / DEFAULT_STEPS
             for stage in (1, 2):
                 _learn(learner, run.replay, budget, effort, 0.14, f"round {stage}")
@@ -91,7 +93,9 @@ def fit(
     notes = findings.data_warnings(rules, run.replay) + findings.result_warnings(evaluation)
     if budget.cut_short and notes:
         notes.append(f"the limit of {minutes:g} minutes cut the fit short; allow more minutes")
-    result = FitResult(Path(out), checking, run.steps, run.violations, budget.elapsed, evaluation, tuple(notes))
+    result = FitResult(
+        Path(out), checking, run.steps, run.violations, budget.elapsed, evaluation, tuple(notes)
+    )
     return _save(result, learner, run.replay)
 
 
@@ -126,7 +130,14 @@ class _Run:
     """All that one fit does in the environment. Shares of the steps, and of the time, are set here."""
 
     def __init__(
-        self, env: gym.Env[Any, Any], agent: Any, backup: Any, rules: RuleSet, steps: int, budget: Budget, seed: int
+        self,
+        env: gym.Env[Any, Any],
+        agent: Any,
+        backup: Any,
+        rules: RuleSet,
+        steps: int,
+        budget: Budget,
+        seed: int,
     ) -> None:
         self._env, self._rules, self._allowed, self._budget = env, rules, steps, budget
         self.observations, self._actions = Observations(env.observation_space), Actions.of(env.action_space)
@@ -140,7 +151,9 @@ class _Run:
         with self._budget.phase(name, math.floor(steps), time) as phase:
             while phase.open:
                 seed = next(self._seeds)
-                episodes.append(run_episode(env or self._env, self._agent, pilot, self._rules, seed, None, phase.advance))
+                episodes.append(
+                    run_episode(env or self._env, self._agent, pilot, self._rules, seed, None, phase.advance)
+                )
         self.steps += phase.done
         self.violations += sum(episode.violations for episode in episodes)
         return episodes
@@ -176,14 +189,20 @@ class _Run:
         trials = {}
         for margin in margins:
             pilot = Shielded(_shield(learner, _hasty(settings.updated(**margin._asdict()), self._rules, 2)))
-            episodes = self._record("round 3: trying margins", pilot, 0.33 / len(margins), 0.14 / len(margins))
+            episodes = self._record(
+                "round 3: trying margins", pilot, 0.33 / len(margins), 0.14 / len(margins)
+            )
             trials[margin] = Summary.of(episodes)
         return settings.updated(**choose_margin(trials, unshielded)._asdict())
 
     def evaluate(self, shield: EmbeddedShield) -> Evaluation:
         shares = {"unshielded": (0.05, 0.01), "shielded": (0.12, 0.12), "backup": (0.05, 0.01)}
         summaries = {
-            name: Summary.of(self._episodes(f"evaluating: {name}", pilot, shares[name][0] * self._allowed, shares[name][1], env))
+            name: Summary.of(
+                self._episodes(
+                    f"evaluating: {name}", pilot, shares[name][0] * self._allowed, shares[name][1], env
+                )
+            )
             for name, (env, pilot) in arms(self._env, shield).items()
         }
         return Evaluation(**summaries)
@@ -232,13 +251,18 @@ def _atoms(rules: RuleSet, replay: Replay) -> tuple[str, ...]:
 
 def _blueprint(env: gym.Env[Any, Any], rules: RuleSet, size: Size, replay: Replay) -> Blueprint:
     normalisation = Normalisation.of(replay["vector"], replay["first"])
-    return Blueprint(env.observation_space, env.action_space, rules, _atoms(rules, replay), size, normalisation)
+    return Blueprint(
+        env.observation_space, env.action_space, rules, _atoms(rules, replay), size, normalisation
+    )
 
 
 def _learn(learner: Learner, replay: Replay, budget: Budget, effort: float, time: float, name: str) -> None:
     learner.study(replay)
     effort = max(effort, math.sqrt(effort))  # Little data still needs many updates.
-    spells = {"model": (learner.update_world, _WORLD_UPDATES), "backup": (learner.update_backup, _BACKUP_UPDATES)}
+    spells = {
+        "model": (learner.update_world, _WORLD_UPDATES),
+        "backup": (learner.update_backup, _BACKUP_UPDATES),
+    }
     for part, (update, count) in spells.items():
         with budget.phase(f"{name}: learning the {part}", count * effort, time / 2, "update") as phase:
             while phase.open:
@@ -248,7 +272,9 @@ def _learn(learner: Learner, replay: Replay, budget: Budget, effort: float, time
 
 def _shield(learner: Learner, settings: CheckSettings) -> EmbeddedShield:
     model = deepcopy(learner.model)
-    return EmbeddedShield(model, model.blueprint.rules, settings, runtime=Runtime.fastest(model, learner.device))
+    return EmbeddedShield(
+        model, model.blueprint.rules, settings, runtime=Runtime.fastest(model, learner.device)
+    )
 
 
 def _save(result: FitResult, learner: Learner, replay: Replay) -> FitResult:

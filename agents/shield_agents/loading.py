@@ -59,7 +59,9 @@ def _load_policy(path: Path) -> Any:
     from stable_baselines3.common.policies import ActorCriticPolicy
     from stable_baselines3.common.save_util import load_from_zip_file
 
-    data, weights, _ = load_from_zip_file(path, device="cpu") if zipfile.is_zipfile(path) else (None, {}, None)
+    data, weights, _ = (
+        load_from_zip_file(path, device="cpu") if zipfile.is_zipfile(path) else (None, {}, None)
+    )
     if not data or "policy_class" not in data or "policy" not in weights:
         raise UsageError(f"{path} is not a saved Stable-Baselines3 agent")
     options = dict(data["policy_kwargs"])

@@ -47,9 +47,13 @@ class Replay:
         return frozenset().union(*self._label_index)
 
     def add(self, observation: Observation[np.ndarray], labels: frozenset[str], **values: Any) -> None:
-        values |= observation._asdict() | {"labels": self._label_index.setdefault(labels, len(self._label_index))}
+        values |= observation._asdict() | {
+            "labels": self._label_index.setdefault(labels, len(self._label_index))
+        }
         if not self._columns:
-            self._columns = {name: np.zeros((0, *np.shape(v)), np.asarray(v).dtype) for name, v in values.items()}
+            self._columns = {
+                name: np.zeros((0, *np.shape(v)), np.asarray(v).dtype) for name, v in values.items()
+            }
         if self._rows == len(self._columns["first"]):
             for name, column in self._columns.items():
                 # Untouched zeros take no memory, so doubling costs only what is filled.
@@ -61,7 +65,9 @@ class Replay:
 
     def holds(self, atoms: tuple[str, ...]) -> np.ndarray:
         """Which atoms hold in each row: bool (N, len(atoms))."""
-        return np.array([[atom in held for atom in atoms] for held in self._label_index], bool)[self["labels"]]
+        return np.array([[atom in held for atom in atoms] for held in self._label_index], bool)[
+            self["labels"]
+        ]
 
     def follow(self, rules: RuleSet) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         """Each row's letter (N,), the automaton states after it (N, R), and the rules it violates (N, R)."""

@@ -28,7 +28,9 @@ def _share(hits: int, count: int) -> Interval:
     return Interval(hits / count, float(low), float(high))
 
 
-def _ratio(amounts: np.ndarray, sizes: np.ndarray, lowest: float = -np.inf, highest: float = np.inf) -> Interval:
+def _ratio(
+    amounts: np.ndarray, sizes: np.ndarray, lowest: float = -np.inf, highest: float = np.inf
+) -> Interval:
     """Σ amounts / Σ sizes, by Student's t with the episode as the independent unit."""
     mean, count = float(amounts.sum() / sizes.sum()), len(amounts)
     if count < 2:

@@ -40,7 +40,9 @@ def _power_of_two(count: float) -> int:
 class StoppingRule:
     """Approves when, for every rule, the estimate is at most its working limit and the bound at most its Δ."""
 
-    def __init__(self, limits: Sequence[tuple[float, float]], settings: CheckSettings, share: float = 1) -> None:
+    def __init__(
+        self, limits: Sequence[tuple[float, float]], settings: CheckSettings, share: float = 1
+    ) -> None:
         """`limits` holds each rule's Δ and ε. This rule may spend `share` of the error rate."""
         self.limit, margin = np.array(limits, float).T
         self.working_limit = working = (self.limit - margin) / settings.caution

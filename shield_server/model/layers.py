@@ -42,7 +42,9 @@ class Output(nn.Linear):
 def mlp(
     inputs: int, outputs: int, size: Size, layers: int | None = None, gain: float = 1, start: float = 0
 ) -> nn.Sequential:
-    return nn.Sequential(*hidden_layers(inputs, size, layers or size.layers), Output(size.hidden, outputs, gain, start))
+    return nn.Sequential(
+        *hidden_layers(inputs, size, layers or size.layers), Output(size.hidden, outputs, gain, start)
+    )
 
 
 class GatedUnit(nn.Module):

@@ -46,10 +46,14 @@ class NeuralModel(Model):
         self.event_head = mlp(self.rssm.feature_size, 2 * rules.letters, size, gain=SHARP)
         self.outcome_head = mlp(self.rssm.feature_size, TwoHot.BINS + len(blueprint.atoms), size)
         self._temporal = rules.temporal
-        self.view_size = self.rssm.feature_size + rules.temporal * sum(len(rule.table) for rule in rules.rules)
+        self.view_size = self.rssm.feature_size + rules.temporal * sum(
+            len(rule.table) for rule in rules.rules
+        )
         self.clone = mlp(self.view_size, self.actions.outputs, size)
         self.backup = mlp(self.view_size, self.actions.outputs, size)
-        self.critics = nn.ModuleList(mlp(self.view_size, len(rules.rules), size, gain=SHARP, start=UNLIKELY) for _ in range(2))
+        self.critics = nn.ModuleList(
+            mlp(self.view_size, len(rules.rules), size, gain=SHARP, start=UNLIKELY) for _ in range(2)
+        )
 
     def view(self, state: Tensor, monitor: Tensor) -> Tensor:
         """What policies and critics see."""
@@ -57,7 +61,9 @@ class NeuralModel(Model):
         return torch.cat([features, monitor], -1) if self._temporal else features
 
     def event_logits(self, state: Tensor) -> tuple[Tensor, Tensor]:
-        letters, continues = self.event_head(self.rssm.features(state)).float().split(self.blueprint.rules.letters, -1)
+        letters, continues = (
+            self.event_head(self.rssm.features(state)).float().split(self.blueprint.rules.letters, -1)
+        )
         return letters, continues
 
     def outcome_logits(self, state: Tensor) -> tuple[Tensor, Tensor]:

@@ -5,6 +5,7 @@ Every input and the output have one row per item on their first axis, and rows d
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import cache
 from typing import Literal
 
 import numpy as np
@@ -31,6 +32,7 @@ def choose_device(name: str | None) -> torch.device:
     return torch.device(str(name))
 
 
+@cache
 def has_bfloat16(device: torch.device) -> bool:
     """Whether the hardware multiplies bfloat16 itself. Emulated, it is slower than float32."""
     if device.type == "cuda":

@@ -38,7 +38,9 @@ def test_exact_chance_of_a_false_approval(limit, margin):
     rule = StoppingRule([(limit, margin)], CheckSettings(error_rate=0.01))
     open_hits, approved, drawn, count = np.ones(1), 0.0, 0, rule.fewest
     while drawn < rule.most:
-        open_hits = np.convolve(open_hits, stats.binom.pmf(np.arange(count - drawn + 1), count - drawn, limit))
+        open_hits = np.convolve(
+            open_hits, stats.binom.pmf(np.arange(count - drawn + 1), count - drawn, limit)
+        )
         hits = np.arange(min(count, int(limit * count) + 1))
         verdict = rule.judge((np.arange(count) < hits[:, None]).astype(float)[..., None])
         passing = hits[verdict.passes[:, 0]]

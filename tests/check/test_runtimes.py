@@ -63,14 +63,20 @@ def test_a_fitted_model_gives_the_same_risks(cartpole_bundle, runtime, tolerance
     assert np.abs(actual - expected).mean() < tolerance
 
 
-@pytest.mark.parametrize("runtime", [Runtime("float32"), Runtime("onnx"), Runtime("bfloat16")], ids=lambda r: r.kind)
-@pytest.mark.parametrize("part", ["rssm.core", "rssm.prior", "rssm.decoder", "event_head", "clone", "backup", "critics.1"])
+@pytest.mark.parametrize(
+    "runtime", [Runtime("float32"), Runtime("onnx"), Runtime("bfloat16")], ids=lambda r: r.kind
+)
+@pytest.mark.parametrize(
+    "part", ["rssm.core", "rssm.prior", "rssm.decoder", "event_head", "clone", "backup", "critics.1"]
+)
 def test_nan_in_any_network_never_approves(part, runtime):
     model = blank_model(MIXED, spaces.Discrete(3), safe=True)
     (query,) = random_queries(model, 1)
     with torch.no_grad():
         list(model.get_submodule(part).parameters())[-1][-1] = float("nan")
-    shield = EmbeddedShield(model, model.blueprint.rules, CheckSettings(agent_steps=1, horizon=3), runtime=runtime)
+    shield = EmbeddedShield(
+        model, model.blueprint.rules, CheckSettings(agent_steps=1, horizon=3), runtime=runtime
+    )
     (decision,) = shield.check_batch([query])
     assert decision.reason != "approved"
     assert model.actions.space.contains(decision.action)

@@ -55,7 +55,11 @@ def test_a_flipped_bit_in_the_weights_is_refused(bundle):
 
 @pytest.mark.parametrize(
     ("old", "new", "cause"),
-    [('"horizon": 4', '"horizon": 5', "checksum"), ("{", "", "damaged"), ('ion": 1,', 'ion": 9,', "version 9")],
+    [
+        ('"horizon": 4', '"horizon": 5', "checksum"),
+        ("{", "", "damaged"),
+        ('ion": 1,', 'ion": 9,', "version 9"),
+    ],
 )
 def test_a_changed_manifest_is_refused(bundle, old, new, cause):
     file = bundle / "manifest.json"

@@ -9,7 +9,9 @@ from shield_agents.cli import Outcome, options
 
 
 def add_arguments(parser: ArgumentParser) -> None:
-    parser.add_argument("--out", type=Path, default=Path("runs/demo"), metavar="DIR", help="default runs/demo")
+    parser.add_argument(
+        "--out", type=Path, default=Path("runs/demo"), metavar="DIR", help="default runs/demo"
+    )
     parser.add_argument("--episodes", type=options.positive, default=30, help="for each row (default 30)")
     parser.add_argument("--steps", type=int, help="environment steps for the fit")
 

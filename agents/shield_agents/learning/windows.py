@@ -11,7 +11,8 @@ from shield_server.check.automata import Automata
 from shield_server.model.neural import Blueprint
 from shield_server.model.observations import Observation
 
-_VIOLATION_SHARE = 0.25
+_VIOLATION_ODDS = 0.3
+_GRID_AXES = 4
 
 
 class Batch(NamedTuple):
@@ -33,6 +34,17 @@ class Batch(NamedTuple):
     """Undoes the preference for violations, so that learned probabilities stay true."""
 
 
+def _rarity(replay: Replay, blueprint: Blueprint) -> np.ndarray:
+    """Higher for rows in seldom visited cells: their codes, and a coarse grid over their vector's main axes."""
+    vectors = (replay["vector"] - blueprint.normalisation.mean) / blueprint.normalisation.scale
+    if vectors.shape[1] > _GRID_AXES:
+        vectors = vectors @ torch.svd_lowrank(torch.from_numpy(vectors), _GRID_AXES)[2].numpy() / 2
+    cells = np.concatenate([np.round(vectors).astype(np.int64), replay["codes"]], 1)
+    names = cells @ np.random.default_rng(0).integers(2**62, size=cells.shape[1])
+    _, cell, visits = np.unique(names, return_inverse=True, return_counts=True)
+    return (visits[cell] + 20.0) ** -0.6
+
+
 class Windows:
     """Samples from a snapshot of the replay, drawing windows that hold a violation more often."""
 
@@ -43,10 +55,14 @@ class Windows:
         letters, self._states, violated = replay.follow(blueprint.rules)
         self._columns = {name: replay[name] for name in (*Observation._fields, *Batch._fields[1:8])}
         self._columns |= {"letter": letters, "atoms": replay.holds(blueprint.atoms)}
-        eventful = np.convolve(violated.any(1), np.ones(self._length), "valid") > 0
-        chance = (1 - _VIOLATION_SHARE) / len(eventful) + _VIOLATION_SHARE * eventful / max(eventful.sum(), 1)
+        # A step's importance depends only on the state it left, so the odds of what follows are not distorted.
+        self._importance = np.roll(_rarity(replay, blueprint), 1)
+        window = np.ones(self._length)
+        chance = np.convolve(self._importance, window, "valid")
+        eventful = chance * (np.convolve(violated.any(1), window, "valid") > 0)
+        chance = chance / chance.sum() + _VIOLATION_ODDS * eventful / max(eventful.sum(), 1e-9)
         chance /= chance.sum()
-        self._cumulative, self._weight = chance.cumsum(), 1 / (chance * len(chance))
+        self._cumulative, self._weight = chance.cumsum(), 1 / (chance * self._importance.sum())
 
     def sample(self, count: int, rng: np.random.Generator) -> Batch:
         starts = np.searchsorted(self._cumulative[:-1], rng.random(count))
@@ -54,7 +70,7 @@ class Windows:
         arrays = {name: column[rows] for name, column in self._columns.items()}
         arrays["first"][0] = True
         arrays["monitor"] = self._automata.monitors(self._states[rows.ravel()]).reshape(*rows.shape, -1)
-        arrays["weight"] = np.tile(self._weight[starts], (self._length, 1))
+        arrays["weight"] = self._weight[starts] * self._importance[rows]
         exact = ("codes", "image", "letter")
         tensors = {
             name: torch.from_numpy(array).to(self._device, None if name in exact else torch.float32)

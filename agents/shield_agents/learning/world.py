@@ -10,8 +10,7 @@ from shield_agents.learning.windows import Batch
 from shield_server.model.interface import DRAW_RANGE
 from shield_server.model.neural import NeuralModel
 from shield_server.model.rssm import RSSM, brightness
-import os
-FREE=float(os.environ.get("FREE",0.1))
+
 
 class Filtered(NamedTuple):
     """The beliefs along a batch, each (T, B, ·)."""
@@ -65,7 +64,7 @@ def world_losses(model: NeuralModel, batch: Batch, clone_backup: bool) -> dict[s
     prior = rssm.latent.log_probs(rssm.prior(beliefs.recurrent).float())
     # Pixels must pass through the latent, which takes DreamerV3's weak pull towards the prior and its free
     # nat. Readings have a proper likelihood, and with the full pull their sampled futures are calibrated.
-    pull, free = (0.1, 1.0) if rssm.image_decoder else (1.0, FREE)
+    pull, free = (0.1, 1.0) if rssm.image_decoder else (1.0, 0.1)
     letters, continues = model.event_logits(states)
     rewards, atoms = model.outcome_logits(states)
     continues = continues.gather(-1, batch.letter[..., None])[..., 0]
@@ -79,7 +78,9 @@ def world_losses(model: NeuralModel, batch: Batch, clone_backup: bool) -> dict[s
     }
     if rssm.decoder:
         before = _previous(beliefs.readings)
-        outputs = rssm.decoder(torch.cat([beliefs.recurrent, beliefs.latent, before, _previous(batch.executed)], -1))
+        outputs = rssm.decoder(
+            torch.cat([beliefs.recurrent, beliefs.latent, before, _previous(batch.executed)], -1)
+        )
         on_arrival["readings"] = rssm.readings.loss(before, outputs.float(), beliefs.readings)
     losses = {name: (loss * (1 - batch.first) * batch.weight).mean() for name, loss in on_arrival.items()}
     if rssm.image_decoder:
@@ -87,7 +88,9 @@ def world_losses(model: NeuralModel, batch: Batch, clone_backup: bool) -> dict[s
         losses["image"] = error.square().sum((1, 2, 3)).mean()
 
     view, acted = model.view(states.detach(), batch.monitor), 1 - batch.last
-    losses["clone"] = -(acted * model.actions.log_likelihood(model.clone(view).float(), batch.proposed)).mean()
+    losses["clone"] = -(
+        acted * model.actions.log_likelihood(model.clone(view).float(), batch.proposed)
+    ).mean()
     if clone_backup:
         losses["backup"] = (acted * model.actions.mismatch(model.backup(view).float(), batch.advised)).mean()
     return losses
