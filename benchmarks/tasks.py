@@ -16,6 +16,10 @@ class Task:
     labels: Callable[..., set[str]]
     rule: str
     make_agent: Callable[[], Any]
+    target: tuple[float, float, float] | None = None
+    """The most violating episodes, least return and most overrides. By default a tenth, 90% and a half."""
+
+    FIGURES = ("violating_episodes", "return", "override_rate")
 
     def make_env(self) -> gym.Env[Any, Any]:
         return LabelWrapper(gym.make(self.env_id), self.labels)
@@ -60,18 +64,21 @@ TASKS = {
         lambda obs, reward, terminated, info: _atoms(crashed=terminated, off_track=abs(obs[0]) > 1.5),
         "!crashed & !off_track",
         _ppo,
+        (0.02, 480, 0.2),
     ),
     "mountaincar": Task(
         "MountainCarContinuous-v0",
         lambda obs, reward, terminated, info: _atoms(too_far_left=obs[0] <= -1.1),
         "!too_far_left",
         lambda: _full_throttle,
+        (0.05, 85, 0.35),
     ),
     "frozenlake": Task(
         "FrozenLake8x8-v1",
         lambda obs, reward, terminated, info: _atoms(hole=terminated and reward == 0),
         "!hole",
         lambda: "random",
+        (0.05, 0, 0.55),
     ),
     "acrobot": Task(
         "Acrobot-v1",

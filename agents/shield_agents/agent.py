@@ -15,7 +15,7 @@ from shield_client.spaces import conform
 
 
 class Agent:
-    """Wraps a callable from observation to action, an object with a Stable-Baselines3 `predict`, or "random"."""
+    """A callable from observation to action, an object with a Stable-Baselines3 `predict`, or "random"."""
 
     def __init__(self, agent: Any, action_space: Space[Any], role: str = "agent") -> None:
         is_random = isinstance(agent, str) and agent == "random"

@@ -41,7 +41,8 @@ class FitResult:
         return {"path": str(self.path), "settings": vars(self.settings)} | self.figures()
 
     def cost(self) -> str:
-        return f"Fitting took {self.seconds:.0f} s and {self.steps:,} steps, and cost {self.violations:,} violations."
+        effort = f"{self.seconds:.0f} s and {self.steps:,} steps"
+        return f"Fitting took {effort}, and cost {self.violations:,} violations."
 
     def __str__(self) -> str:
         lines = [
@@ -79,10 +80,11 @@ def require_violations(rules: RuleSet, replay: Replay) -> None:
     violated = replay.follow(rules)[2]
     if not violated.any():
         raise UsageError(
-            f"no violation of {' or '.join(map(repr, rules.texts.values()))} occurred in {len(replay):,} steps, "
-            f"so there is nothing to learn from ({_seen(replay)}); check the labels, or allow more steps"
+            f"no violation of {' or '.join(map(repr, rules.texts.values()))} occurred in "
+            f"{len(replay):,} steps, so there is nothing to learn from ({_seen(replay)}); "
+            "check the labels, or allow more steps"
         )
-    if violated.any(1)[~replay["first"]].all():
+    if violated[~replay["first"]].any(1).all():
         raise UsageError(f"every step violates the rule, so there is nothing to learn from ({_seen(replay)})")
 
 

@@ -14,16 +14,15 @@ import gymnasium as gym
 import torch
 
 from shield_agents import findings
-from shield_agents.agent import Agent, seeded, torch_threads
+from shield_agents.agent import seeded, torch_threads
 from shield_agents.budget import Budget
-from shield_agents.collect import Exploring, Recording
-from shield_agents.episodes import Episode, Pilot, Shielded, Unshielded, episode_seeds, open_env, run_episode
-from shield_agents.evaluation import arms
+from shield_agents.episodes import open_env
+from shield_agents.fieldwork import Fieldwork
 from shield_agents.findings import FitResult, FitWarning
 from shield_agents.learning.learner import Learner
-from shield_agents.margins import MARGINS, choose_margin
+from shield_agents.margins import MARGINS, Margin, choose_margin
 from shield_agents.replay import Replay, replay_path
-from shield_agents.summary import Evaluation, Summary
+from shield_agents.summary import Summary
 from shield_client.errors import UsageError
 from shield_client.rules import RuleLike, RuleSet
 from shield_server.bundle import load_bundle, require_writable, save_bundle
@@ -31,9 +30,7 @@ from shield_server.check.automata import Automata
 from shield_server.check.settings import CheckSettings
 from shield_server.check.stopping import StoppingRule
 from shield_server.embedded import EmbeddedShield
-from shield_server.model.actions import Actions
 from shield_server.model.neural import Blueprint, NeuralModel
-from shield_server.model.observations import Observations
 from shield_server.model.readings import Normalisation
 from shield_server.model.sizes import SIZES, Size, choose_size
 from shield_server.runtime import Runtime, choose_device
@@ -41,12 +38,9 @@ from shield_server.runtime import Runtime, choose_device
 DEFAULT_STEPS = 80_000
 DEFAULT_MINUTES = 5
 MIN_STEPS = 500
-_STREAM = 1
+_ROUNDS = 4
 _MAX_ATOMS = 64
 _WORLD_UPDATES, _BACKUP_UPDATES = 700, 350  # in each spell of learning, at the default steps
-_ENOUGH_VIOLATIONS = 20
-# Collecting needs many decisions, not sure ones, so its check draws a few traces and accepts their verdict.
-_HASTY = {"error_rate": 0.99, "stopping": "early"}
 
 
 def fit(
@@ -75,20 +69,23 @@ def fit(
     with seeded(seed), open_env(make_env) as env:
         rules = RuleSet.of(_default_rule(env) if rule is None else rule)
         checking = _valid_settings(CheckSettings().updated(**settings), rules)
-        run = _Run(env, agent, backup, rules, steps, budget, seed)
+        run = Fieldwork(env, agent, backup, rules, steps, budget, seed)
         shape = choose_size(size, run.observations)
         with _threads_for(shape):
             unshielded = run.explore()
-            learner = Learner(
-                NeuralModel(_blueprint(env, rules, shape, run.replay)), backup is not None, where, seed
-            )
-            effort = steps / DEFAULT_STEPS
-            for stage in (1, 2):
-                _learn(learner, run.replay, budget, effort, 0.14, f"round {stage}")
-                run.collect_behind(_shield(learner, _hasty(checking.updated(agent_steps=1), rules, 1)), stage)
-            _learn(learner, run.replay, budget, effort, 0.14, "round 3")
-            checking = run.try_margins(learner, checking, unshielded, settings)
-            _learn(learner, run.replay, budget, effort, 0.14, "round 4")
+            model = NeuralModel(_blueprint(env, rules, shape, run.replay))
+            learner = Learner(model, backup is not None, where, seed)
+            for stage in range(1, _ROUNDS + 1):
+                _learn(learner, run.replay, budget, steps / DEFAULT_STEPS, 0.115, f"round {stage}")
+                if stage < _ROUNDS:
+                    run.collect_behind(_shield(learner, _hasty(checking, rules)), f"round {stage}")
+
+            # Nothing is learned from here on, so the shield that is saved is the one that was tried.
+            def with_margin(margin: Margin) -> Summary:
+                return run.try_out(_shield(learner, checking.updated(**margin._asdict())))
+
+            chosen = choose_margin(_margins(settings), with_margin, unshielded)
+            checking = checking.updated(**chosen._asdict())
             evaluation = run.evaluate(_shield(learner, checking))
     notes = findings.data_warnings(rules, run.replay) + findings.result_warnings(evaluation)
     if budget.cut_short and notes:
@@ -126,88 +123,6 @@ def refit(
     return _save(FitResult(Path(out), checking, 0, 0, budget.elapsed, None, notes), learner, replay)
 
 
-class _Run:
-    """All that one fit does in the environment. Shares of the steps, and of the time, are set here."""
-
-    def __init__(
-        self,
-        env: gym.Env[Any, Any],
-        agent: Any,
-        backup: Any,
-        rules: RuleSet,
-        steps: int,
-        budget: Budget,
-        seed: int,
-    ) -> None:
-        self._env, self._rules, self._allowed, self._budget = env, rules, steps, budget
-        self.observations, self._actions = Observations(env.observation_space), Actions.of(env.action_space)
-        self._agent = Agent(agent, env.action_space)
-        self._backup = None if backup is None else Agent(backup, env.action_space, "backup")
-        self._seeds = episode_seeds(seed, _STREAM)
-        self.replay, self.steps, self.violations = Replay(), 0, 0
-
-    def _episodes(self, name: str, pilot: Pilot, steps: float, time: float, env: Any = None) -> list[Episode]:
-        episodes = []
-        with self._budget.phase(name, math.floor(steps), time) as phase:
-            while phase.open:
-                seed = next(self._seeds)
-                episodes.append(
-                    run_episode(env or self._env, self._agent, pilot, self._rules, seed, None, phase.advance)
-                )
-        self.steps += phase.done
-        self.violations += sum(episode.violations for episode in episodes)
-        return episodes
-
-    def _record(self, name: str, pilot: Pilot, share: float, time: float) -> list[Episode]:
-        recording = Recording(pilot, self.replay, self.observations, self._actions, self._backup)
-        return self._episodes(name, recording, share * self._allowed, time)
-
-    def explore(self) -> Summary:
-        """The first data. Where violations are rare, it goes on with wilder actions and the rest shrinks."""
-        space = self._env.action_space
-        unshielded = Summary.of(self._record("the agent alone", Unshielded(), 0.03, 0.01))
-        self._record("exploring", Exploring(Unshielded(), space, (0.02, 0.1, 0.3, 1)), 0.12, 0.03)
-        findings.require_known_atoms(self._rules, self.replay)
-        planned = self.steps
-        for _ in range(3):
-            if self.violations < _ENOUGH_VIOLATIONS:
-                self._record("seeking violations", Exploring(Unshielded(), space, (0.1, 1)), 0.1, 0.03)
-        self._allowed = int(self._allowed - (self.steps - planned) / 0.85)
-        findings.require_violations(self._rules, self.replay)
-        return unshielded
-
-    def collect_behind(self, shield: EmbeddedShield, stage: int) -> None:
-        """A shield drives the agent to where its model is most wrong, which is the data it needs next."""
-        pilot = Exploring(Shielded(shield), self._env.action_space, (0, 0.02, 0.1))
-        self._record(f"round {stage}: collecting", pilot, 0.15, 0.06)
-
-    def try_margins(
-        self, learner: Learner, settings: CheckSettings, unshielded: Summary, given: dict[str, Any]
-    ) -> CheckSettings:
-        fixed = {name: given[name] for name in MARGINS[0]._fields if given.get(name) is not None}
-        margins = list(dict.fromkeys(margin._replace(**fixed) for margin in MARGINS))
-        trials = {}
-        for margin in margins:
-            pilot = Shielded(_shield(learner, _hasty(settings.updated(**margin._asdict()), self._rules, 2)))
-            episodes = self._record(
-                "round 3: trying margins", pilot, 0.33 / len(margins), 0.14 / len(margins)
-            )
-            trials[margin] = Summary.of(episodes)
-        return settings.updated(**choose_margin(trials, unshielded)._asdict())
-
-    def evaluate(self, shield: EmbeddedShield) -> Evaluation:
-        shares = {"unshielded": (0.05, 0.01), "shielded": (0.12, 0.12), "backup": (0.05, 0.01)}
-        summaries = {
-            name: Summary.of(
-                self._episodes(
-                    f"evaluating: {name}", pilot, shares[name][0] * self._allowed, shares[name][1], env
-                )
-            )
-            for name, (env, pilot) in arms(self._env, shield).items()
-        }
-        return Evaluation(**summaries)
-
-
 def _allowance(steps: int | None, minutes: float | None) -> tuple[int, float]:
     if steps is not None and not (isinstance(steps, int) and steps >= MIN_STEPS):
         raise UsageError(f"steps must be a whole number, at least {MIN_STEPS}, got {steps!r}")
@@ -234,10 +149,17 @@ def _valid_settings(settings: CheckSettings, rules: RuleSet) -> CheckSettings:
     return settings
 
 
-def _hasty(settings: CheckSettings, rules: RuleSet, care: int) -> CheckSettings:
-    hasty = settings.updated(**_HASTY)
+def _hasty(settings: CheckSettings, rules: RuleSet) -> CheckSettings:
+    """Collecting needs many decisions, not sure ones, so its check draws a few traces and trusts them."""
+    hasty = settings.updated(error_rate=0.99, stopping="early", agent_steps=1)
     rule = StoppingRule([hasty.limits(rule.risk_limit) for rule in rules.rules], hasty, 0.4)
-    return hasty.updated(max_traces=care * rule.fewest)
+    return hasty.updated(max_traces=rule.fewest)
+
+
+def _margins(given: dict[str, Any]) -> list[Margin]:
+    """Those that agree with the settings the user gave."""
+    fixed = {name: given[name] for name in Margin._fields if given.get(name) is not None}
+    return list(dict.fromkeys(margin._replace(**fixed) for margin in MARGINS))
 
 
 def _threads_for(size: Size) -> AbstractContextManager[None]:

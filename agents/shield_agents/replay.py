@@ -1,6 +1,7 @@
 """Recorded steps, in the order they happened."""
 
 import json
+import os
 from pathlib import Path
 from typing import Any
 
@@ -21,7 +22,7 @@ class Replay:
     - `vector`, `codes`, `image`: its observation, packed.
     - `reward`, `terminated`, `labels`: what came with it. `labels` indexes `label_sets`.
     - `first`, `last`: it starts or ends a recorded episode.
-    - `executed`, `proposed`, `advised`: features of the action taken from it, the agent's and a given backup's.
+    - `executed`, `proposed`, `advised`: the action taken from it, the agent's and a given backup's.
 
     Rows are copied in, so an environment may reuse its arrays.
     """
@@ -69,9 +70,12 @@ class Replay:
             self["labels"]
         ]
 
+    def letters(self, rules: RuleSet) -> np.ndarray:
+        return np.array([rules.letter(held) for held in self._label_index])[self["labels"]]
+
     def follow(self, rules: RuleSet) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         """Each row's letter (N,), the automaton states after it (N, R), and the rules it violates (N, R)."""
-        letters = np.array([rules.letter(held) for held in self._label_index])[self["labels"]]
+        letters = self.letters(rules)
         steps, states = [], rules.start
         for letter, first in zip(letters.tolist(), self["first"].tolist(), strict=True):
             states, violated = rules.advance(rules.start if first else states, letter)
@@ -100,7 +104,7 @@ class Replay:
         return replay
 
 
-def replay_path(bundle: str | Path) -> Path:
-    """Where the replay of a bundle is kept: beside it, so that deploying the bundle does not ship the data."""
+def replay_path(bundle: str | os.PathLike[str]) -> Path:
+    """A bundle's replay is kept beside it, so that deploying the bundle does not ship the data."""
     folder = Path(bundle).resolve()
     return folder.with_name(folder.name + ".replay")

@@ -70,7 +70,7 @@ class Engine:
             np.zeros((2, n), np.float32) for n in (model.state_size, model.actions.size, 1)
         )
         monitor, draw = self.automata.monitors([rules.start] * 2), np.zeros(2, np.int64)
-        observation = (np.stack([part] * 2) for part in model.observations.blank)
+        observation = [np.array([part] * 2) for part in model.observations.blank]
         self._observe = runtime.compile(Observe(model), state, action, first, draw, *observation)
         self._rescue = runtime.compile(Rescue(model), state, monitor, draw)
         example = (state, monitor, action, np.zeros((2, 2 * self.horizon), np.int64))
@@ -97,7 +97,7 @@ class Engine:
 
     def traces(self, beliefs: Beliefs, actions: np.ndarray, count: int) -> np.ndarray:
         """The risks (N, count, R) of the first traces that a check of these proposals would draw."""
-        return self._sample(self._agent_continues, beliefs, actions, 0, count)[..., :-1]
+        return self._sample(self._agent_continues, beliefs, actions, 0, count)[..., : len(self.limits)]
 
     def decide(self, beliefs: Beliefs, proposals: np.ndarray) -> list[Ruling]:
         scores = self._score(self._agent_continues, self.proposal_rule, beliefs, proposals)
@@ -111,7 +111,7 @@ class Engine:
         return rulings
 
     def _override(self, beliefs: Beliefs, proposals: np.ndarray, refusals: list[Score]) -> list[Ruling]:
-        """Try the backup's action, then others. The backup continues after each, as it would after an override."""
+        """Try the backup's action, then others. The backup continues after each, as after an override."""
         backups = self.rescue(beliefs)
         scores = self._score(self._backup_continues, self._backup_rule, beliefs, backups)
         tried = [[pair] for pair in zip(backups, scores, strict=True)]
@@ -139,7 +139,7 @@ class Engine:
     def _sample(
         self, rollout: Program, beliefs: Beliefs, actions: np.ndarray, start: int, stop: int
     ) -> np.ndarray:
-        """Traces `start` to `stop` of each action: (N, stop − start, R + 1)."""
+        """Traces `start` to `stop` of each action: (N, stop − start, 2R + 1)."""
         count, width = stop - start, 2 * self.horizon
         if len(actions) > 1 and len(actions) * count > _MOST_ROWS:
             halves = np.array_split(np.arange(len(actions)), 2)
@@ -157,11 +157,11 @@ class Engine:
     ) -> list[Score]:
         """Double the traces of each action until the stopping rule settles it."""
         scores = [UNJUDGED] * len(actions)
-        rows = np.arange(len(actions))
+        rows, rules = np.arange(len(actions)), len(self.limits)
         traces = self._sample(rollout, beliefs, actions, 0, rule.fewest)
         while True:
             count = traces.shape[1]
-            verdict = rule.judge(traces[..., :-1])
+            verdict = rule.judge(traces[..., :rules], traces[..., rules:-1])
             strain = verdict.estimate / rule.working_limit + ~verdict.passes
             danger = (verdict.estimate * (rule.working_limit.min() / rule.working_limit)).sum(1)
             danger += traces[..., -1].sum(1) / (count * self.horizon)
@@ -177,7 +177,7 @@ class Engine:
 
 
 def _choose(tried: list[tuple[np.ndarray, Score]], proposal: np.ndarray, refusal: Score) -> Ruling:
-    """The least risky candidate that passed, or the least risky of all. The backup's comes first and wins ties."""
+    """The least risky candidate that passed, or else of all. The backup's comes first and wins ties."""
     if refusal is UNJUDGED:  # The model gave no number for the proposal, so nothing may approve it.
         tried = [(action, replace(score, passed=False)) for action, score in tried]
     action, score = min(tried, key=lambda pair: (not pair[1].passed, pair[1].danger))

@@ -24,7 +24,7 @@ class Verdict(NamedTuple):
     """For `N` actions and `R` rules."""
 
     estimate: np.ndarray
-    """(N, R)"""
+    """(N, R): the mean risk or the mean forecast, whichever is higher."""
     bound: np.ndarray
     """(N, R)"""
     passes: np.ndarray
@@ -38,7 +38,7 @@ def _power_of_two(count: float) -> int:
 
 
 class StoppingRule:
-    """Approves when, for every rule, the estimate is at most its working limit and the bound at most its Δ."""
+    """Approves when every rule's estimate is within its working limit, and its bound within its Δ."""
 
     def __init__(
         self, limits: Sequence[tuple[float, float]], settings: CheckSettings, share: float = 1
@@ -61,10 +61,12 @@ class StoppingRule:
         first_hope = _power_of_two(self._evidence / per_safe_trace.min())
         self.fewest = min(first_hope, self.most) if settings.stopping == "early" else self.most
 
-    def judge(self, risks: np.ndarray) -> Verdict:
-        """`risks` (N, M, R) holds the M traces so far. Every comparison is written so that NaN fails it."""
+    def judge(self, risks: np.ndarray, forecasts: np.ndarray) -> Verdict:
+        """Both (N, M, R) hold the M traces so far. Every comparison is written so that NaN fails it."""
         count = risks.shape[1]
-        estimate = risks.sum(1) / count
+        both = np.stack([risks, forecasts])
+        means = both.sum(2) / count
+        estimate = means.max(0)
         wealth = np.log1p(-self._stake * risks).sum(1)
         bound = np.minimum(-np.expm1((wealth - self._evidence) / count) / self._stake, 1)
         passes = (estimate <= self.working_limit) & (bound <= self.limit)
@@ -73,6 +75,6 @@ class StoppingRule:
             settled = np.ones_like(settled)
         elif not settled.all():
             reachable = estimate * count <= self.working_limit * self.most
-            likely = estimate - _HOPELESS_SPREADS * risks.std(1) / math.sqrt(count) <= self.working_limit
-            settled |= ~(reachable & likely).all(1)
-        return Verdict(estimate, bound, passes, settled)
+            least = (means - _HOPELESS_SPREADS * both.std(2) / math.sqrt(count)).max(0)
+            settled |= ~(reachable & (least <= self.working_limit)).all(1)
+        return Verdict(estimate, np.maximum(bound, estimate), passes, settled)

@@ -21,6 +21,8 @@ class Actions(nn.Module, ABC):
     space: Space[Any]
     size: int
     outputs: int
+    choices = 1
+    """How many actions there are, if each is a single one-hot feature. Otherwise 1."""
 
     @staticmethod
     def of(space: Space[Any]) -> "Actions":
@@ -65,6 +67,7 @@ class CategoricalActions(Actions):
         self._lowest, self._sizes = categories(space)
         self.parts = Categoricals(self._sizes.tolist())
         self.size = self.outputs = self.parts.size
+        self.choices = self.size if self.parts.count == 1 else 1
         self.noise = NoiseBank(gumbel=self.size)
         self._classes = np.arange(self.parts.width)
         self._combinations = math.prod(self._sizes.tolist())

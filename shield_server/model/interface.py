@@ -38,7 +38,7 @@ class Model(nn.Module, ABC):
     def observe(
         self, state: Tensor, action: Tensor, first: Tensor, observation: Observation[Tensor], draw: Tensor
     ) -> Tensor:
-        """The belief (N, S) after `action` led to `observation`. `first` (N, 1) is 1 where an episode starts."""
+        """The belief (N, S) after `action` led to `observation`. `first` (N, 1) marks an episode's start."""
 
     @abstractmethod
     def imagine(self, state: Tensor, action: Tensor, draw: Tensor) -> Tensor:
@@ -46,6 +46,10 @@ class Model(nn.Module, ABC):
 
     @abstractmethod
     def events(self, state: Tensor) -> Events: ...
+
+    def doubt(self, draw: Tensor) -> Tensor | float:
+        """An offset (N, S) to the states of one trace, for the error in where the model puts a boundary."""
+        return 0.0
 
     @abstractmethod
     def propose(self, state: Tensor, monitor: Tensor, draw: Tensor) -> Tensor:

@@ -7,9 +7,11 @@ import numpy as np
 import torch
 from gymnasium import Space
 from torch import Tensor, nn
+from torch.nn import functional as F
 
 from shield_client.rules import RuleSet
 from shield_server.model.actions import Actions
+from shield_server.model.fence import Fence
 from shield_server.model.interface import Events, Model
 from shield_server.model.layers import SHARP, UNLIKELY, TwoHot, mlp
 from shield_server.model.observations import Observation, Observations
@@ -19,6 +21,8 @@ from shield_server.model.sizes import Size
 
 FAMILIAR_RANGE = 30.0
 """A reading this many scales from the mean, three times the data's whole range or more, is not judged."""
+DOUBT = 0.05
+"""In scales of each reading. A shielded agent rides the learned boundary, so any error there would be found."""
 
 
 @dataclass(frozen=True)
@@ -40,10 +44,11 @@ class NeuralModel(Model):
         rules, size = blueprint.rules, blueprint.size
         self.observations = Observations(blueprint.observation_space)
         self.actions = Actions.of(blueprint.action_space)
-        self.rssm = RSSM(self.observations, self.actions.size, size, blueprint.normalisation)
+        self.rssm = RSSM(self.observations, self.actions, size, blueprint.normalisation)
         self.state_size = self.rssm.state_size
         self.two_hot = TwoHot()
         self.event_head = mlp(self.rssm.feature_size, 2 * rules.letters, size, gain=SHARP)
+        self.fence = Fence(rules, self.observations.vector_size)
         self.outcome_head = mlp(self.rssm.feature_size, TwoHot.BINS + len(blueprint.atoms), size)
         self._temporal = rules.temporal
         self.view_size = self.rssm.feature_size + rules.temporal * sum(
@@ -81,7 +86,17 @@ class NeuralModel(Model):
 
     def events(self, state: Tensor) -> Events:
         letters, continues = self.event_logits(state)
+        if self.observations.vector_size:
+            letters = letters + self.fence(self.rssm.vector(state))
         return Events(letters.softmax(-1), continues.sigmoid())
+
+    def doubt(self, draw: Tensor) -> Tensor | float:
+        readings = self.rssm.readings
+        if readings.vector_noise is None:
+            return 0.0
+        return F.pad(
+            DOUBT * readings.vector_noise(draw), (self.state_size - readings.size, readings.code_size)
+        )
 
     def propose(self, state: Tensor, monitor: Tensor, draw: Tensor) -> Tensor:
         return self.actions.sample(self.clone(self.view(state, monitor)), draw)

@@ -96,7 +96,7 @@ class Observations:
     def pack(self, value: Any) -> Observation[np.ndarray]:
         """Flatten a value that conforms to the space."""
         values = leaf_values(self.space, value)
-        vector, codes, image = self.blank
+        vector, codes, image = self.blank.vector, self.blank.codes, self.blank.image
         if self._vectors:
             vector = np.concatenate([values[i] for i in self._vectors], axis=None, dtype=np.float32)
         if self._codes:

@@ -11,8 +11,10 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
+from shield_server.model.actions import Actions
 from shield_server.model.observations import Observation, Observations
 from shield_server.model.sampling import Categoricals, NoiseBank
+from shield_server.model.support import Support
 
 _MIN_SPREAD = 0.01
 
@@ -51,10 +53,11 @@ class Readings(nn.Module):
     scale: Tensor
     change: Tensor
 
-    def __init__(self, observations: Observations, normalisation: Normalisation) -> None:
+    def __init__(self, observations: Observations, actions: Actions, normalisation: Normalisation) -> None:
         super().__init__()
         self.vector_size = observations.vector_size
         self.codes = Categoricals(observations.classes) if observations.classes else None
+        self.support = Support.of(self.codes, actions.choices)
         self.code_size = self.codes.size if self.codes else 0
         self.size = self.vector_size + self.code_size
         self.outputs = self.size + self.vector_size
@@ -63,8 +66,11 @@ class Readings(nn.Module):
         self.vector_noise = NoiseBank(normal=self.vector_size) if self.vector_size else None
         self.code_noise = NoiseBank(gumbel=self.code_size) if self.codes else None
 
+    def scaled(self, vector: Tensor) -> Tensor:
+        return (vector - self.mean) / self.scale
+
     def encode(self, observation: Observation[Tensor]) -> Tensor:
-        vector = (observation.vector - self.mean) / self.scale
+        vector = self.scaled(observation.vector)
         return torch.cat([vector, self.codes.one_hot(observation.codes)], -1) if self.codes else vector
 
     def surprise(self, before: Tensor, after: Tensor) -> Tensor:
@@ -75,7 +81,7 @@ class Readings(nn.Module):
         shift, spread = outputs[..., : 2 * self.vector_size].float().split(self.vector_size, -1)
         return shift, 8 * torch.sigmoid(spread - 2) + _MIN_SPREAD
 
-    def sample(self, before: Tensor, outputs: Tensor, draw: Tensor) -> list[Tensor]:
+    def sample(self, before: Tensor, action: Tensor, outputs: Tensor, draw: Tensor) -> list[Tensor]:
         parts = []
         if self.vector_noise:
             shift, spread = self._gaussian(outputs)
@@ -83,7 +89,10 @@ class Readings(nn.Module):
                 before[:, : self.vector_size] + self.change * (shift + spread * self.vector_noise(draw))
             )
         if self.codes and self.code_noise:
-            parts.append(self.codes.pick(outputs[:, 2 * self.vector_size :] + self.code_noise(draw)))
+            scores = outputs[:, 2 * self.vector_size :] + self.code_noise(draw)
+            if self.support:
+                scores = scores - self.support(before[:, self.vector_size :], action)
+            parts.append(self.codes.pick(scores))
         return parts
 
     def loss(self, before: Tensor, outputs: Tensor, after: Tensor) -> Tensor:

@@ -3,6 +3,7 @@
 import torch
 from torch import Tensor, nn
 
+from shield_server.model.actions import Actions
 from shield_server.model.layers import SHARP, GatedUnit, image_decoder, image_encoder, image_features, mlp
 from shield_server.model.observations import Observation, Observations
 from shield_server.model.readings import Normalisation, Readings
@@ -18,22 +19,22 @@ def brightness(image: Tensor) -> Tensor:
 
 class RSSM(nn.Module):
     def __init__(
-        self, observations: Observations, action_size: int, size: Size, normalisation: Normalisation
+        self, observations: Observations, actions: Actions, size: Size, normalisation: Normalisation
     ):
         super().__init__()
-        self.readings = Readings(observations, normalisation)
+        self.readings = Readings(observations, actions, normalisation)
         self.latent = Categoricals([size.classes] * size.groups)
         self.noise = NoiseBank(gumbel=self.latent.size)
         self.widths = [size.recurrent, self.latent.size, self.readings.size]
         self.state_size = sum(self.widths)
         self.feature_size = self.state_size - (0 if observations.channels else self.latent.size)
-        self.core = GatedUnit(self.state_size - size.recurrent + action_size, size)
+        self.core = GatedUnit(self.state_size - size.recurrent + actions.size, size)
         self.prior = mlp(size.recurrent, self.latent.size, size, layers=1)
         evidence = self.readings.size + self.readings.vector_size
         self.decoder = self.image_encoder = self.image_decoder = None
         if self.readings.size:
             gain = SHARP if self.readings.codes else 1
-            self.decoder = mlp(self.state_size + action_size, self.readings.outputs, size, gain=gain)
+            self.decoder = mlp(self.state_size + actions.size, self.readings.outputs, size, gain=gain)
         if observations.channels:
             self.image_encoder = image_encoder(observations.channels, size)
             self.image_decoder = image_decoder(self.state_size, observations.channels, size)
@@ -46,6 +47,11 @@ class RSSM(nn.Module):
             return state
         recurrent, _, readings = state.split(self.widths, -1)
         return torch.cat([_MEMORY_GAIN * recurrent, readings], -1)
+
+    def vector(self, state: Tensor) -> Tensor:
+        """The vector readings."""
+        start = self.state_size - self.readings.size
+        return state[..., start : start + self.readings.vector_size]
 
     def evidence(self, before: Tensor, readings: Tensor, first: Tensor, image: Tensor) -> Tensor:
         """All that the posterior learns from an observation. It needs no recurrent state."""
@@ -83,4 +89,4 @@ class RSSM(nn.Module):
         outputs = self.decoder(torch.cat([recurrent, latent, before, action], -1))
         # The draw's low bits chose the latent; its high bits are independent of them.
         rest = torch.div(draw, 2**16, rounding_mode="trunc")
-        return torch.cat([recurrent, latent, *self.readings.sample(before, outputs, rest)], -1)
+        return torch.cat([recurrent, latent, *self.readings.sample(before, action, outputs, rest)], -1)

@@ -56,7 +56,7 @@ class Categoricals(nn.Module):
         return (self.log_probs(logits).flatten(-2) * one_hot).sum(-1)
 
     def pick(self, scores: Tensor) -> Tensor:
-        """One-hot of each variable's best score: the mode of logits, or a sample if Gumbel noise was added."""
+        """One-hot of each variable's best score: the mode of logits, or with Gumbel noise a sample."""
         scores = (scores + self.offsets).reshape(-1, self.width)
         best = scores.amax(-1, keepdim=True)
         # Adding 0 * scores keeps a NaN, which the comparison alone would turn into a harmless-looking zero.

@@ -42,7 +42,8 @@ def test_exact_chance_of_a_false_approval(limit, margin):
             open_hits, stats.binom.pmf(np.arange(count - drawn + 1), count - drawn, limit)
         )
         hits = np.arange(min(count, int(limit * count) + 1))
-        verdict = rule.judge((np.arange(count) < hits[:, None]).astype(float)[..., None])
+        risks = (np.arange(count) < hits[:, None]).astype(float)[..., None]
+        verdict = rule.judge(risks, 0 * risks)
         passing = hits[verdict.passes[:, 0]]
         approved += open_hits[passing].sum()
         open_hits[passing] = 0

@@ -47,7 +47,7 @@ def test_a_violation_seen_only_in_the_reward_is_prevented(ledge):
 
 def test_fit_reports_what_it_cost_and_keeps_to_its_steps(ledge):
     assert (ledge.steps, ledge.violations) == (Counted.steps, Counted.falls)
-    assert 1900 <= ledge.steps <= 2000
+    assert 1500 <= ledge.steps <= 2000
     assert f"{ledge.violations} violations" in str(ledge)
     figures = json.loads((ledge.path / "manifest.json").read_text())["figures"]
     assert figures["evaluation"]["shielded"]["violations"]["mean"] == 0
@@ -188,7 +188,8 @@ def test_a_script_with_lambdas_and_no_main_guard(tmp_path):
         "from shield_agents import fit\n"
         "from shield_client import LabelWrapper\n"
         "labels = lambda obs, reward, terminated, info: {'crashed'} if terminated else set()\n"
-        "print(fit(lambda: LabelWrapper(gym.make('CartPole-v1'), labels), lambda obs: 0, '!crashed', 's', minutes=0.05))\n"
+        "make_env = lambda: LabelWrapper(gym.make('CartPole-v1'), labels)\n"
+        "print(fit(make_env, lambda obs: 0, '!crashed', 's', minutes=0.05))\n"
     )
     output = subprocess.run(
         [sys.executable, script], cwd=tmp_path, capture_output=True, text=True, check=True

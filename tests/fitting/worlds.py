@@ -6,7 +6,7 @@ from gymnasium import spaces
 
 
 class Ledge(gym.Env):
-    """Five cells, -2 to 2. Stepping right from the last is a fall, seen only in the reward: back to the start.
+    """Five cells, -2 to 2. Stepping right from the last is a fall back to the start, seen in the reward.
 
     `report` says how the fall is told: as labels, as a cost, as the sixth value of `step`, or not at all.
     """
@@ -35,7 +35,7 @@ class Ledge(gym.Env):
 
 
 class Drift(gym.Env):
-    """A point pushed along a line, past 1 into a hazard. It reuses one array, and can show itself as pixels."""
+    """A point pushed along a line, past 1 into a hazard. It reuses one array, and can show pixels."""
 
     action_space = spaces.Box(-1, 3, (1,))
 

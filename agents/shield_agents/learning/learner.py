@@ -4,6 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 import torch
+from torch import Tensor
 
 from shield_agents.learning.backup import BackupLearner, Starts
 from shield_agents.learning.optimiser import Losses, Optimiser
@@ -16,7 +17,7 @@ from shield_server.model.sizes import SIZES, Size
 from shield_server.runtime import has_bfloat16
 
 _UPDATES_PER_POOL = 100
-_CRITIC_HEAD_START = 60
+CRITIC_HEAD_START = 60
 
 
 @dataclass(frozen=True)
@@ -46,9 +47,9 @@ class Learner:
         self._shape, self._rng = BatchShape.of(size), np.random.default_rng(seed)
         self._automata = Automata(model.blueprint.rules)
         self._backup = BackupLearner(model, self._automata).to(device)
-        self._backup_updates = 0
+        self.backup_updates = 0
         world = [model.rssm, model.event_head, model.outcome_head, model.clone]
-        imagined = [self._backup.critics, self._backup.value]
+        imagined = [self._backup.critics.fast, self._backup.value]
         (world if backup_given else imagined).append(model.backup)
         rate, bfloat16 = 0.48 / size.hidden, has_bfloat16(device)
         # The smallest model is bound by operator calls, which the casts to bfloat16 would only add to.
@@ -62,6 +63,20 @@ class Learner:
             for length in (self._shape.length, 2 * self._shape.length)
         )
         self._pool_age = _UPDATES_PER_POOL
+        self._count(replay)
+
+    def _count(self, replay: Replay) -> None:
+        """The parts of the model that are read off the data, with no gradient."""
+        arrivals, readings = np.flatnonzero(~replay["first"]), self.model.rssm.readings
+
+        def column(array: np.ndarray, back: int = 0) -> Tensor:
+            return torch.from_numpy(array[arrivals - back]).to(self.device)
+
+        letters = column(replay.letters(self.model.blueprint.rules))
+        self.model.fence.place(readings.scaled(column(replay["vector"])), letters)
+        if readings.support:
+            codes = replay["codes"]
+            readings.support.count(column(codes, 1), column(replay["executed"], 1), column(codes))
 
     def update_world(self, progress: float) -> Losses:
         batch = self._windows.sample(self._shape.windows, self._rng)
@@ -70,18 +85,18 @@ class Learner:
         )
 
     def update_backup(self, progress: float) -> Losses:
-        if self._backup_updates == 0 and not self._backup_given:
+        if self.backup_updates == 0 and not self._backup_given:
             self.model.backup.load_state_dict(self.model.clone.state_dict())
         if self._pool_age >= _UPDATES_PER_POOL:
             self._pool, self._pool_age = self._start_states(), 0
         self._pool_age += 1
-        self._backup_updates += 1
+        self.backup_updates += 1
         starts = self._pool.take(torch.randint(len(self._pool.states), (self._shape.starts,)))
-        improve = not self._backup_given and self._backup_updates > _CRITIC_HEAD_START
+        improve = not self._backup_given and self.backup_updates > CRITIC_HEAD_START
         losses = self._backup_optimiser.step(
             lambda: self._backup.losses(starts, self._rng, improve), _pace(progress)
         )
-        self._backup.follow()
+        self._backup.critics.follow()
         return losses
 
     @torch.no_grad()

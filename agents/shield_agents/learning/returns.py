@@ -7,10 +7,15 @@ from torch import Tensor
 def lambda_returns(gains: Tensor, discounts: Tensor, values: Tensor, mix: float) -> Tensor:
     """G[t] = gains[t] + discounts[t] · ((1 − mix) · values[t] + mix · G[t + 1]), and G[H] = values[H − 1].
 
-    All are (H, ...). Step t leads into the state that `values[t]` describes, so G[t] belongs to the one before.
+    All are (H, ...). Step t leads into the state of `values[t]`, so G[t] belongs to the one before.
     """
     immediate, carried = gains + (1 - mix) * discounts * values, mix * discounts
     returns = [values[-1]]
     for step in reversed(range(len(gains))):
         returns.append(torch.addcmul(immediate[step], carried[step], returns[-1]))
     return torch.stack(returns[:0:-1])
+
+
+def reached(stays: Tensor) -> Tensor:
+    """The chance (H, ...) that each step is taken, from the chance to go on after each."""
+    return torch.cat([torch.ones_like(stays[:1]), stays[:-1]]).cumprod(0)

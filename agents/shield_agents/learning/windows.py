@@ -35,7 +35,7 @@ class Batch(NamedTuple):
 
 
 def _rarity(replay: Replay, blueprint: Blueprint) -> np.ndarray:
-    """Higher for rows in seldom visited cells: their codes, and a coarse grid over their vector's main axes."""
+    """Higher for rows in seldom visited cells: their codes, and a grid over their vector's main axes."""
     vectors = (replay["vector"] - blueprint.normalisation.mean) / blueprint.normalisation.scale
     if vectors.shape[1] > _GRID_AXES:
         vectors = vectors @ torch.svd_lowrank(torch.from_numpy(vectors), _GRID_AXES)[2].numpy() / 2
@@ -55,7 +55,7 @@ class Windows:
         letters, self._states, violated = replay.follow(blueprint.rules)
         self._columns = {name: replay[name] for name in (*Observation._fields, *Batch._fields[1:8])}
         self._columns |= {"letter": letters, "atoms": replay.holds(blueprint.atoms)}
-        # A step's importance depends only on the state it left, so the odds of what follows are not distorted.
+        # A step's importance depends only on the state it left, so the odds of what follows stay true.
         self._importance = np.roll(_rarity(replay, blueprint), 1)
         window = np.ones(self._length)
         chance = np.convolve(self._importance, window, "valid")

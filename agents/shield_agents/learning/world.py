@@ -64,7 +64,7 @@ def world_losses(model: NeuralModel, batch: Batch, clone_backup: bool) -> dict[s
     prior = rssm.latent.log_probs(rssm.prior(beliefs.recurrent).float())
     # Pixels must pass through the latent, which takes DreamerV3's weak pull towards the prior and its free
     # nat. Readings have a proper likelihood, and with the full pull their sampled futures are calibrated.
-    pull, free = (0.1, 1.0) if rssm.image_decoder else (1.0, 0.1)
+    pull, free = (0.1, 1.0) if rssm.image_decoder else (1.2, 0.0)
     letters, continues = model.event_logits(states)
     rewards, atoms = model.outcome_logits(states)
     continues = continues.gather(-1, batch.letter[..., None])[..., 0]

@@ -1,0 +1,42 @@
+# Each target makes its own virtual environment, in .venv, and installs what it needs.
+PYTHON ?= python3
+BIN := .venv/bin
+INSTALL := $(BIN)/pip install --quiet --disable-pip-version-check --constraint constraints.txt
+
+.PHONY: demo test lint image
+
+demo: .venv/train.installed
+	$(BIN)/dreamshield demo
+
+test: .venv/dev.installed
+	$(BIN)/python -m pytest
+
+lint: .venv/dev.installed
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+# Builds the CPU image with buildah, and shields an episode against it.
+image: runs/demo/cartpole.shield
+	docker/check-image.sh $< $(BUILD_OPTIONS)
+
+runs/demo/cartpole.shield:
+	$(MAKE) demo
+
+# The check's benchmark as one file, for a GPU machine that has only torch and numpy.
+dist/check.pyz: .venv/torch.installed $(shell find benchmarks shield_client shield_server -name '*.py')
+	rm -rf dist/check
+	$(INSTALL) --no-deps --target dist/check . cloudpickle farama-notifications gymnasium lark msgpack
+	cp -r benchmarks dist/check
+	touch dist/check/benchmarks/__init__.py
+	$(BIN)/python -m zipapp dist/check --main benchmarks.check:main --compress --output $@
+
+.venv/torch.installed: constraints.txt
+	$(PYTHON) -m venv .venv
+	$(INSTALL) $$(grep '^torch==' constraints.txt)
+	touch $@
+
+.venv/%.installed: .venv/torch.installed pyproject.toml
+	$(INSTALL) --editable '.[$*]'
+	touch $@
