@@ -6,8 +6,6 @@ Fits and results are kept in --out, so a stopped run resumes. Delete that folder
 """
 
 import argparse
-import json
-import sys
 from collections.abc import Callable
 from functools import partial
 from pathlib import Path
@@ -16,13 +14,13 @@ from typing import Any
 import gymnasium as gym
 import numpy as np
 
+from benchmarks.figures import OUTCOME_HEADINGS, kept, means, outcome_cells, table
 from shield_agents import evaluate, fit
 from shield_client import Shield
 from shield_client.baselines import PrescienceShield, SafetyGameShield
 from shield_client.envs.conveyor import DOWN, GOAL, RIGHT, WIDTH, Conveyor
 from shield_server.baselines.latent import LatentShield
 from shield_server.embedded import load_shield
-from shield_server.files import write_atomically
 
 HORIZON = 15
 SLIPS = 0.5
@@ -35,12 +33,6 @@ SHIELDS: dict[str, Callable[[Any, Path], Shield]] = {
     "Dreamshield without critics": lambda _, bundle: load_shield(bundle, critics=False),
     "Dreamshield": lambda _, bundle: load_shield(bundle),
 }
-COLUMNS = {
-    "violating_episodes": ("Episodes with a fall", ".1%"),
-    "return": ("Return", ".3f"),
-    "length": ("Length", ".1f"),
-    "override_rate": ("Steps overridden", ".1%"),
-}
 
 
 def clumsy_agent(cell: int) -> int:
@@ -50,17 +42,9 @@ def clumsy_agent(cell: int) -> int:
     return DOWN if cell % WIDTH == GOAL % WIDTH else RIGHT
 
 
-def kept(path: Path, work: Callable[[], Any]) -> Any:
-    if not path.exists():
-        print(f"working on {path}", file=sys.stderr)
-        write_atomically(path, json.dumps(work()).encode())
-    return json.loads(path.read_bytes())
-
-
 def measure(belt: int, seed: int, args: argparse.Namespace) -> dict[str, Any]:
     """The figures of each row, for one fit and its own fresh episodes."""
     folder = args.out / f"belt{belt}-steps{args.steps}-seed{seed}"
-    folder.mkdir(parents=True, exist_ok=True)
     make_env, bundle = partial(gym.make, "Shield/Conveyor-v0", belt_length=belt), folder / "agent.shield"
 
     def learn() -> Any:
@@ -81,21 +65,13 @@ def measure(belt: int, seed: int, args: argparse.Namespace) -> dict[str, Any]:
     return {"none": ours["unshielded"], **rows, "Dreamshield's backup alone": ours["backup"]}
 
 
-def table(belt: int, runs: list[dict[str, Any]]) -> list[str]:
-    def means(name: str, figure: str) -> np.ndarray:
-        return np.array([run[name][figure]["mean"] for run in runs])
-
-    def spread(values: np.ndarray, form: str) -> str:
-        ends = f" ({values.min():{form}} to {values.max():{form}})" if np.ptp(values) else ""
-        return f"{values.mean():{form}}{ends}"
-
-    lines = []
-    for name in runs[0]:
-        falls, unshielded = (means(row, "violating_episodes").mean() for row in (name, "none"))
-        cells = [spread(means(name, figure), form) for figure, (_, form) in COLUMNS.items()]
-        stopped = f"{1 - falls / unshielded:.0%}" if unshielded else "no falls"
-        lines.append(f"| {' | '.join([str(belt), name, stopped, *cells])} |")
-    return lines
+def rows(belt: int, runs: list[dict[str, Any]]) -> list[list[object]]:
+    by_shield = {name: [run[name] for run in runs] for name in runs[0]}
+    falls = {name: np.mean(means(arm, "violating_episodes")) for name, arm in by_shield.items()}
+    return [
+        [belt, name, f"{1 - falls[name] / falls['none']:.0%}", *outcome_cells(arm)]
+        for name, arm in by_shield.items()
+    ]
 
 
 def main() -> None:
@@ -106,14 +82,8 @@ def main() -> None:
     parser.add_argument("--steps", type=int, default=20_000, help="environment steps of each fit")
     parser.add_argument("--out", type=Path, default=Path("runs/conveyor"))
     args = parser.parse_args()
-    headings = ["Belt", "Shield", "Falls stopped", *(heading for heading, _ in COLUMNS.values())]
-    lines = [f"| {' | '.join(headings)} |", "|---" * len(headings) + "|"]
-    for belt in args.belts:
-        lines += table(belt, [measure(belt, seed, args) for seed in args.seeds])
-    print("\n".join(lines))
-    print(
-        f"\nH = {HORIZON}. Means over {len(args.seeds)} seeds of {args.episodes} episodes, with their range."
-    )
+    lines = [row for belt in args.belts for row in rows(belt, [measure(belt, s, args) for s in args.seeds])]
+    print(table(["Belt", "Shield", "Falls stopped", *OUTCOME_HEADINGS], lines))
 
 
 if __name__ == "__main__":

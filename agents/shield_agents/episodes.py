@@ -1,6 +1,6 @@
 """Running episodes: the one loop behind collecting data and evaluating."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import closing, contextmanager
 from dataclasses import dataclass
 from typing import Any, NamedTuple, Protocol
@@ -85,6 +85,11 @@ class Episode:
     overrides: int
     complete: bool
     """False if a budget cut it short."""
+
+
+def whole(episodes: Sequence[Episode]) -> list[Episode]:
+    """An episode that a budget cut short counts only if there is no other."""
+    return [episode for episode in episodes if episode.complete] or list(episodes)
 
 
 @contextmanager

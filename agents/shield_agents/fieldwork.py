@@ -1,6 +1,8 @@
 """All that one fit does in the environment. Its shares of the steps, and of the time, are set here."""
 
 import math
+from collections.abc import Iterator
+from functools import partial
 from typing import Any
 
 import gymnasium as gym
@@ -18,7 +20,9 @@ from shield_client.rules import RuleSet
 from shield_server.model.actions import Actions
 from shield_server.model.observations import Observations
 
-_STREAM = 1
+Seeds = Iterator[int] | None
+
+_COMPARING, _COLLECTING, _EVALUATING = 0, 1, 3  # streams of seeds; `evaluate` has the fourth
 _ENOUGH_VIOLATIONS = 20
 
 
@@ -37,13 +41,14 @@ class Fieldwork:
         self.observations, self._actions = Observations(env.observation_space), Actions.of(env.action_space)
         self._agent = Agent(agent, env.action_space)
         self._backup = None if backup is None else Agent(backup, env.action_space, "backup")
-        self._seeds = episode_seeds(seed, _STREAM)
+        self._stream = partial(episode_seeds, seed)
+        self._seeds = self._stream(_COLLECTING)
         self.replay, self.steps, self.violations = Replay(), 0, 0
 
-    def explore(self) -> Summary:
+    def explore(self) -> list[Episode]:
         """The first data. Where violations are rare, it goes on with wilder actions and the rest shrinks."""
         space = self._env.action_space
-        unshielded = self._record("the agent alone", Unshielded(), 0.08, 0.01)
+        unshielded = self._record("the agent alone", Unshielded(), 0.08, 0.01, self._stream(_COMPARING))
         self._record("exploring", Exploring(Unshielded(), space, (0.02, 0.1, 0.3, 1)), 0.14, 0.02)
         findings.require_known_atoms(self._rules, self.replay)
         planned = self.steps
@@ -59,27 +64,33 @@ class Fieldwork:
         pilot = Exploring(Shielded(shield), self._env.action_space, (0, 0.02, 0.1))
         self._record(f"{name}: collecting", pilot, 0.12, 0.055)
 
-    def try_out(self, shield: Shield) -> Summary:
-        return self._record("trying a margin", Shielded(shield), 0.08, 0.08)
+    def try_out(self, shield: Shield) -> list[Episode]:
+        return self._record("trying a margin", Shielded(shield), 0.08, 0.08, self._stream(_COMPARING))
 
     def evaluate(self, shield: Shield) -> Evaluation:
         shares = {"unshielded": (0.05, 0.005), "shielded": (0.08, 0.09), "backup": (0.05, 0.01)}
         summaries = {
-            name: self._run(f"evaluating: {name}", env, pilot, *shares[name])
+            name: Summary.of(
+                self._run(f"evaluating: {name}", env, pilot, *shares[name], self._stream(_EVALUATING))
+            )
             for name, (env, pilot) in arms(self._env, shield).items()
         }
         return Evaluation(**summaries)
 
-    def _record(self, name: str, pilot: Pilot, steps: float, time: float) -> Summary:
+    def _record(
+        self, name: str, pilot: Pilot, steps: float, time: float, seeds: Seeds = None
+    ) -> list[Episode]:
         recording = Recording(pilot, self.replay, self.observations, self._actions, self._backup)
-        return self._run(name, self._env, recording, steps, time)
+        return self._run(name, self._env, recording, steps, time, seeds)
 
-    def _run(self, name: str, env: gym.Env[Any, Any], pilot: Pilot, steps: float, time: float) -> Summary:
+    def _run(
+        self, name: str, env: gym.Env[Any, Any], pilot: Pilot, steps: float, time: float, seeds: Seeds = None
+    ) -> list[Episode]:
         episodes: list[Episode] = []
         with self._budget.phase(name, math.floor(steps * self._allowed), time) as phase:
             while phase.open:
-                seed = next(self._seeds)
+                seed = next(seeds or self._seeds)
                 episodes.append(run_episode(env, self._agent, pilot, self._rules, seed, None, phase.advance))
         self.steps += phase.done
         self.violations += sum(episode.violations for episode in episodes)
-        return Summary.of(episodes)
+        return episodes

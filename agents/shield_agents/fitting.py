@@ -16,13 +16,12 @@ import torch
 from shield_agents import findings
 from shield_agents.agent import seeded, torch_threads
 from shield_agents.budget import Budget
-from shield_agents.episodes import open_env
+from shield_agents.episodes import Episode, open_env
 from shield_agents.fieldwork import Fieldwork
 from shield_agents.findings import FitResult, FitWarning
 from shield_agents.learning.learner import Learner
-from shield_agents.margins import MARGINS, Margin, choose_margin
+from shield_agents.margins import Margin, choose_margin
 from shield_agents.replay import Replay, replay_path
-from shield_agents.summary import Summary
 from shield_client.errors import UsageError
 from shield_client.rules import RuleLike, RuleSet
 from shield_server.bundle import load_bundle, require_writable, save_bundle
@@ -81,10 +80,10 @@ def fit(
                     run.collect_behind(_shield(learner, _hasty(checking, rules)), f"round {stage}")
 
             # Nothing is learned from here on, so the shield that is saved is the one that was tried.
-            def with_margin(margin: Margin) -> Summary:
+            def with_margin(margin: Margin) -> list[Episode]:
                 return run.try_out(_shield(learner, checking.updated(**margin._asdict())))
 
-            chosen = choose_margin(_margins(settings), with_margin, unshielded)
+            chosen = choose_margin(with_margin, unshielded, settings)
             checking = checking.updated(**chosen._asdict())
             evaluation = run.evaluate(_shield(learner, checking))
     notes = findings.data_warnings(rules, run.replay) + findings.result_warnings(evaluation)
@@ -151,15 +150,9 @@ def _valid_settings(settings: CheckSettings, rules: RuleSet) -> CheckSettings:
 
 def _hasty(settings: CheckSettings, rules: RuleSet) -> CheckSettings:
     """Collecting needs many decisions, not sure ones, so its check draws a few traces and trusts them."""
-    hasty = settings.updated(error_rate=0.99, stopping="early", agent_steps=1)
+    hasty = settings.updated(error_rate=0.99, stopping="early", agent_steps=1, forecast=False)
     rule = StoppingRule([hasty.limits(rule.risk_limit) for rule in rules.rules], hasty, 0.4)
     return hasty.updated(max_traces=rule.fewest)
-
-
-def _margins(given: dict[str, Any]) -> list[Margin]:
-    """Those that agree with the settings the user gave."""
-    fixed = {name: given[name] for name in Margin._fields if given.get(name) is not None}
-    return list(dict.fromkeys(margin._replace(**fixed) for margin in MARGINS))
 
 
 def _threads_for(size: Size) -> AbstractContextManager[None]:

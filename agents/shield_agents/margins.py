@@ -1,62 +1,70 @@
 """Choosing how early the shield steps in, from episodes run behind it."""
 
-from collections.abc import Callable
-from typing import NamedTuple
+import math
+from collections.abc import Callable, Mapping
+from typing import Any, NamedTuple
 
+import numpy as np
+
+from shield_agents.episodes import Episode, whole
 from shield_agents.summary import Summary
 
 
 class Margin(NamedTuple):
-    """Two fields of `CheckSettings`. Neither lets an action pass on weaker evidence than the user asked for."""
+    """Fields of `CheckSettings`. None lets an action pass on weaker evidence than the user asked for."""
 
     agent_steps: int
     caution: float
+    forecast: bool
 
 
-MARGINS = (Margin(0, 1), Margin(1, 2), Margin(2, 2), Margin(4, 2), Margin(8, 4))
-"""From loose to tight. A few dozen episodes cannot show a rare violation, so the search starts in the middle."""
-MOST_TRIALS = 3
-
+# A few dozen episodes cannot show a rare violation, so the first margin is already a wide one.
+_FIRST = Margin(2, 2, True)
+_REMEDIES = {
+    "violations": (Margin(4, 2, True), Margin(8, 4, True)),
+    # The critics blur a narrow safe passage, which whole traces can see.
+    "lost return": (Margin(4, 1, False), Margin(1, 1, False)),
+    "overrides": (Margin(1, 3, True), Margin(2, 1, False)),
+}
+_MOST_TRIALS = 3
 _TOLERATED_VIOLATIONS, _TOLERATED_LOSS, _TOLERATED_OVERRIDES = 0.02, 0.05, 0.5
 _SAFETY_WEIGHT = 5
 
 
-class _Shortfall(NamedTuple):
-    """How far a trial is from good enough. Violations and return are shares of the unshielded agent's."""
-
-    violations: float
-    lost_return: float
-    overrides: float
-
-    @classmethod
-    def of(cls, trial: Summary, unshielded: Summary) -> "_Shortfall":
-        violations = sum(
-            getattr(trial, name).mean / max(getattr(unshielded, name).mean, 1 / unshielded.episodes) / 2
-            for name in ("violating_episodes", "violations")
-        )
-        mean, low, _ = unshielded.total_reward
-        surely = mean if low is None else (mean + low) / 2  # about one standard error under the mean
-        lost = (surely - trial.total_reward.mean) / max(abs(mean), abs(trial.total_reward.mean), 1e-9)
-        return cls(
-            _SAFETY_WEIGHT * max(violations - _TOLERATED_VIOLATIONS, 0),
-            max(lost - _TOLERATED_LOSS, 0),
-            max(trial.override_rate.mean - _TOLERATED_OVERRIDES, 0),
-        )
+def _lost_return(trial: list[Episode], unshielded: list[Episode]) -> float:
+    """The share of the return that is lost, less one standard error. Both lists began with the same seeds."""
+    before, after = np.array(
+        [(a.total_reward, b.total_reward) for a, b in zip(unshielded, trial, strict=False)]
+    ).T
+    surely = (before - after).mean() - (before - after).std() / math.sqrt(max(len(before) - 1, 1))
+    return surely / max(abs(before.mean()), abs(after.mean()), 1e-9)
 
 
-def choose_margin(margins: list[Margin], try_out: Callable[[Margin], Summary], unshielded: Summary) -> Margin:
-    """Try neighbouring margins until one is good enough, and return the best. A tie goes to the tighter."""
-    tried: dict[int, _Shortfall] = {}
-    index = best = len(margins) // 2
-    while 0 <= index < len(margins) > 1 and len(tried) < MOST_TRIALS:
-        tried[index] = _Shortfall.of(try_out(margins[index]), unshielded)
-        best = min(tried, key=lambda i: (sum(tried[i]), -i))
-        if not any(tried[best]):
-            break
-        looser, tighter = min(tried) - 1, max(tried) + 1
-        if len(tried) == 1:
-            # Stepping in sooner is gentler, so it often keeps more of the return too.
-            index = looser if tried[best].overrides > tried[best].violations else tighter
-        else:
-            index = looser if best == min(tried) and not tried[best].violations else tighter
-    return margins[best]
+def _shortfalls(trial: list[Episode], unshielded: list[Episode]) -> dict[str, float]:
+    """How far a trial is from good enough. Violations and return count as shares of the unshielded agent's."""
+    before, after = Summary.of(unshielded), Summary.of(trial)
+    violations = sum(
+        getattr(after, name).mean / max(getattr(before, name).mean, 1 / before.episodes) / 2
+        for name in ("violating_episodes", "violations")
+    )
+    return {
+        "violations": _SAFETY_WEIGHT * max(violations - _TOLERATED_VIOLATIONS, 0),
+        "lost return": max(_lost_return(whole(trial), whole(unshielded)) - _TOLERATED_LOSS, 0),
+        "overrides": max(after.override_rate.mean - _TOLERATED_OVERRIDES, 0),
+    }
+
+
+def choose_margin(
+    try_out: Callable[[Margin], list[Episode]], unshielded: list[Episode], given: Mapping[str, Any]
+) -> Margin:
+    """Try remedies for the best margin's worst fault until one is good enough. `given` settings are kept."""
+    fixed = {name: given[name] for name in Margin._fields if given.get(name) is not None}
+    tried: dict[Margin, dict[str, float]] = {}
+    untried = [_FIRST._replace(**fixed)]
+    while untried and len(tried) < _MOST_TRIALS:
+        tried[untried[0]] = _shortfalls(try_out(untried[0]), unshielded)
+        best = min(tried, key=lambda margin: sum(tried[margin].values()))
+        fault = max(tried[best], key=tried[best].__getitem__)
+        remedies = (margin._replace(**fixed) for margin in _REMEDIES[fault] if tried[best][fault])
+        untried = [margin for margin in remedies if margin not in tried]
+    return best

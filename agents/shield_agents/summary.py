@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from scipy import stats
 
-from shield_agents.episodes import Episode
+from shield_agents.episodes import Episode, whole
 
 
 class Interval(NamedTuple):
@@ -53,8 +53,7 @@ class Summary:
 
     @classmethod
     def of(cls, episodes: Sequence[Episode]) -> "Summary":
-        """An episode that a budget cut short counts only if there is no other."""
-        episodes = [episode for episode in episodes if episode.complete] or episodes
+        episodes = whole(episodes)
         violations, rewards, lengths, overrides = np.array(
             [(e.violations, e.total_reward, e.length, e.overrides) for e in episodes], float
         ).T

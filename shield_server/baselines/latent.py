@@ -25,7 +25,7 @@ class NoisyAgent(Model):
         super().__init__()
         self.model, self._random_below = model, round(noise * DRAW_RANGE)
         self.observations, self.actions = model.observations, model.actions
-        self.state_size, self.exportable = model.state_size, model.exportable
+        self.state_size, self.exportable, self.large = model.state_size, model.exportable, model.large
 
     def observe(
         self, state: Tensor, action: Tensor, first: Tensor, observation: Observation[Tensor], draw: Tensor
@@ -35,21 +35,24 @@ class NoisyAgent(Model):
     def imagine(self, state: Tensor, action: Tensor, draw: Tensor) -> Tensor:
         return self.model.imagine(state, action, draw)
 
-    def events(self, state: Tensor) -> Events:
-        return self.model.events(state)
+    def features(self, state: Tensor) -> Tensor:
+        return self.model.features(state)
 
-    def propose(self, state: Tensor, monitor: Tensor, draw: Tensor) -> Tensor:
+    def events(self, features: Tensor) -> Events:
+        return self.model.events(features)
+
+    def propose(self, features: Tensor, monitor: Tensor, draw: Tensor) -> Tensor:
         # Multiplying mixes all bits of the draw, so the coin says almost nothing about either action.
         coin = torch.fmod(draw * 40503, DRAW_RANGE)
-        random = self.actions.sample(torch.zeros_like(state[:, :1]).expand(-1, self.actions.outputs), draw)
+        random = self.actions.sample(torch.zeros_like(features[:, :1]).expand(-1, self.actions.outputs), draw)
         return torch.where(
-            (coin < self._random_below)[:, None], random, self.model.propose(state, monitor, draw)
+            (coin < self._random_below)[:, None], random, self.model.propose(features, monitor, draw)
         )
 
-    def rescue(self, state: Tensor, monitor: Tensor, draw: Tensor) -> Tensor:
-        return self.propose(state, monitor, draw)
+    def rescue(self, features: Tensor, monitor: Tensor, draw: Tensor) -> Tensor:
+        return self.propose(features, monitor, draw)
 
-    def tail(self, state: Tensor, monitor: Tensor) -> Tensor:
+    def tail(self, features: Tensor, monitor: Tensor) -> Tensor:
         raise UsageError("latent shielding has no critics")
 
     def familiar(self, states: np.ndarray) -> np.ndarray:

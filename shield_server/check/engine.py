@@ -75,7 +75,9 @@ class Engine:
         self._rescue = runtime.compile(Rescue(model), state, monitor, draw)
         example = (state, monitor, action, np.zeros((2, 2 * self.horizon), np.int64))
         rollouts = {
-            steps: runtime.compile(Rollout(model, self.automata, steps, settings.critics), *example)
+            steps: runtime.compile(
+                Rollout(model, self.automata, steps, settings.critics, settings.forecast), *example
+            )
             for steps in {0, settings.agent_steps}
         }
         self._agent_continues, self._backup_continues = rollouts[settings.agent_steps], rollouts[0]

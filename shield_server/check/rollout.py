@@ -6,15 +6,17 @@ import torch
 from torch import Tensor, nn
 
 from shield_server.check.automata import Automata, Odds
-from shield_server.model.interface import Model
+from shield_server.model.interface import Events, Model
 from shield_server.model.observations import Observation
 
 
 class Traces(NamedTuple):
     """`N` imagined futures. Index t is the state after step t + 1, and the odds of that step."""
 
-    states: Tensor
-    """(H, N, S)"""
+    states: list[Tensor]
+    """each (N, S)"""
+    features: list[Tensor]
+    """each (N, F)"""
     monitors: Tensor
     """(H, N, Q)"""
     odds: Odds
@@ -32,22 +34,29 @@ def imagine(
 ) -> Traces:
     """Take `action`, let the agent's clone act `agent_steps` times, then the backup. `draws` is (2H, N)."""
     rows = draws.unbind(0)
-    states, monitors, doubt = [], [monitor], model.doubt(rows[0])
+    states, features, monitors, doubt = [state], [], [monitor], model.doubt(rows[0])
+    # One call for all steps saves a small model many operators. A large one would overflow the CPU's cache.
+    stepwise = automata.temporal or (model.large and not state.is_cuda)
+    each_step = []
     for step in range(len(rows) // 2):
-        if step:
-            policy = model.propose if step <= agent_steps else model.rescue
-            action = policy(state, monitor, rows[2 * step])
-        state = model.imagine(state, action, rows[2 * step + 1])
+        states.append(model.imagine(states[-1], action, rows[2 * step + 1]))
+        features.append(model.features(states[-1]))
+        if stepwise:
+            each_step.append(model.events(features[-1] + doubt))
         if automata.temporal:
-            monitor = automata.advance(monitor, model.events(state + doubt))
-        states.append(state)
+            monitor = automata.advance(monitor, each_step[-1])
         monitors.append(monitor)
-    all_states, all_monitors = torch.stack(states), torch.stack(monitors)
-    events = model.events((all_states + doubt).reshape(-1, model.state_size))
-    odds = automata.odds(all_monitors[:-1].reshape(-1, automata.size), events)
+        if 2 * step + 2 < len(rows):
+            policy = model.propose if step < agent_steps else model.rescue
+            action = policy(features[-1], monitor, rows[2 * step + 2])
+    if stepwise:
+        events = Events(*map(torch.cat, zip(*each_step, strict=True)))
+    else:
+        events = model.events((torch.stack(features) + doubt).flatten(0, 1))
+    odds = automata.odds(torch.cat(monitors[:-1]), events)
     widths = (automata.rules, automata.rules, 1)
-    by_step = Odds(*(part.reshape(len(states), -1, width) for part, width in zip(odds, widths, strict=True)))
-    return Traces(all_states, all_monitors[1:], by_step)
+    by_step = Odds(*(part.reshape(len(features), -1, n) for part, n in zip(odds, widths, strict=True)))
+    return Traces(states[1:], features, torch.stack(monitors[1:]), by_step)
 
 
 def _reach(stay: Tensor) -> tuple[Tensor, Tensor]:
@@ -64,20 +73,23 @@ class Rollout(nn.Module):
     than the risk does, but varies far less, so it shows a rare danger that the first few traces can miss.
     """
 
-    def __init__(self, model: Model, automata: Automata, agent_steps: int, critics: bool) -> None:
+    def __init__(
+        self, model: Model, automata: Automata, agent_steps: int, critics: bool, forecast: bool
+    ) -> None:
         super().__init__()
         self.model, self.automata, self.agent_steps, self.critics = model, automata, agent_steps, critics
+        self.forecast = forecast
 
     def forward(self, state: Tensor, monitor: Tensor, action: Tensor, draws: Tensor) -> Tensor:
-        states, monitors, odds = imagine(
+        _, features, monitors, odds = imagine(
             self.model, self.automata, state, monitor, action, draws.transpose(0, 1), self.agent_steps
         )
-        last = len(states) - 1
-        cuts = [last, min(self.agent_steps, last)]
+        last = len(features) - 1
+        cuts = [last, min(self.agent_steps, last) if self.forecast else last]
         unharmed_before, unharmed_after = _reach(odds.survival)
         risks = (unharmed_before * odds.violation).cumsum(0)[cuts]
         if self.critics:
-            tails = self.model.tail(states[cuts].flatten(0, 1), monitors[cuts].flatten(0, 1))
+            tails = self.model.tail(torch.cat([features[cut] for cut in cuts]), monitors[cuts].flatten(0, 1))
             risks = risks + unharmed_after[cuts] * tails.reshape(2, -1, self.automata.rules)
         cost = (_reach(odds.continuation)[0] * odds.violation).cumsum(0)[last].sum(-1, keepdim=True)
         return torch.cat([*risks, cost], -1)
@@ -107,4 +119,4 @@ class Rescue(nn.Module):
         self.model = model
 
     def forward(self, state: Tensor, monitor: Tensor, draw: Tensor) -> Tensor:
-        return self.model.rescue(state, monitor, draw)
+        return self.model.rescue(self.model.features(state), monitor, draw)

@@ -28,6 +28,8 @@ class CheckSettings:
     """Divides the working limit Δ − ε. `fit` raises it when its own episodes show the need."""
     critics: bool = True
     """Whether the safety critics judge the end of each trace."""
+    forecast: bool = True
+    """Whether they also judge the point where the backup takes over, which can only refuse more."""
 
     def __post_init__(self) -> None:
         for name in ("risk_limit", "margin", "error_rate"):

@@ -33,6 +33,8 @@ class Model(nn.Module, ABC):
     state_size: int
     exportable = True
     """False keeps the model in eager float32 PyTorch."""
+    large = False
+    """Whether its cost lies in matrix products, and not in calling operators."""
 
     @abstractmethod
     def observe(
@@ -44,24 +46,28 @@ class Model(nn.Module, ABC):
     def imagine(self, state: Tensor, action: Tensor, draw: Tensor) -> Tensor:
         """One sampled next state (N, S)."""
 
+    def features(self, state: Tensor) -> Tensor:
+        """The part of a state (N, F) that the methods below read."""
+        return state
+
     @abstractmethod
-    def events(self, state: Tensor) -> Events: ...
+    def events(self, features: Tensor) -> Events: ...
 
     def doubt(self, draw: Tensor) -> Tensor | float:
-        """An offset (N, S) to the states of one trace, for the error in where the model puts a boundary."""
+        """An offset (N, F) to one trace's features, for the error in where the model puts a boundary."""
         return 0.0
 
     @abstractmethod
-    def propose(self, state: Tensor, monitor: Tensor, draw: Tensor) -> Tensor:
+    def propose(self, features: Tensor, monitor: Tensor, draw: Tensor) -> Tensor:
         """What the shielded agent might do (N, A)."""
 
     @abstractmethod
-    def rescue(self, state: Tensor, monitor: Tensor, draw: Tensor) -> Tensor:
+    def rescue(self, features: Tensor, monitor: Tensor, draw: Tensor) -> Tensor:
         """What the backup policy does (N, A)."""
 
     @abstractmethod
-    def tail(self, state: Tensor, monitor: Tensor) -> Tensor:
-        """The risk (N, R) that remains after a trace ends in `state`, with the backup acting."""
+    def tail(self, features: Tensor, monitor: Tensor) -> Tensor:
+        """The risk (N, R) that remains after a trace ends here, with the backup acting."""
 
     @abstractmethod
     def familiar(self, states: np.ndarray) -> np.ndarray:

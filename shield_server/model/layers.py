@@ -59,9 +59,11 @@ class GatedUnit(nn.Module):
 
     def forward(self, recurrent: Tensor, inputs: Tensor) -> Tensor:
         embedded = self.embed(inputs)
-        gates = self.gates(torch.cat([embedded, recurrent.to(embedded.dtype)], -1))
+        recurrent = recurrent.to(embedded.dtype)  # Mixed precisions would take PyTorch's slow paths.
+        gates = self.gates(torch.cat([embedded, recurrent], -1))
         reset, candidate, update = gates.split(self.gates.out_features // 3, -1)
-        return recurrent + torch.sigmoid(update) * (torch.tanh(torch.sigmoid(reset) * candidate) - recurrent)
+        candidate = torch.tanh(torch.sigmoid(reset) * candidate)
+        return (recurrent + torch.sigmoid(update) * (candidate - recurrent)).float()
 
 
 def image_features(size: Size) -> int:

@@ -19,6 +19,7 @@ from shield_server.model.readings import Normalisation
 from shield_server.model.rssm import RSSM
 from shield_server.model.sizes import Size
 
+_LARGE_WIDTH = 256
 FAMILIAR_RANGE = 30.0
 """A reading this many scales from the mean, three times the data's whole range or more, is not judged."""
 DOUBT = 0.05
@@ -46,6 +47,7 @@ class NeuralModel(Model):
         self.actions = Actions.of(blueprint.action_space)
         self.rssm = RSSM(self.observations, self.actions, size, blueprint.normalisation)
         self.state_size = self.rssm.state_size
+        self.large = size.hidden >= _LARGE_WIDTH
         self.two_hot = TwoHot()
         self.event_head = mlp(self.rssm.feature_size, 2 * rules.letters, size, gain=SHARP)
         self.fence = Fence(rules, self.observations.vector_size)
@@ -60,20 +62,20 @@ class NeuralModel(Model):
             mlp(self.view_size, len(rules.rules), size, gain=SHARP, start=UNLIKELY) for _ in range(2)
         )
 
-    def view(self, state: Tensor, monitor: Tensor) -> Tensor:
+    def features(self, state: Tensor) -> Tensor:
+        return self.rssm.features(state)
+
+    def view(self, features: Tensor, monitor: Tensor) -> Tensor:
         """What policies and critics see."""
-        features = self.rssm.features(state)
         return torch.cat([features, monitor], -1) if self._temporal else features
 
-    def event_logits(self, state: Tensor) -> tuple[Tensor, Tensor]:
-        letters, continues = (
-            self.event_head(self.rssm.features(state)).float().split(self.blueprint.rules.letters, -1)
-        )
+    def event_logits(self, features: Tensor) -> tuple[Tensor, Tensor]:
+        letters, continues = self.event_head(features).float().split(self.blueprint.rules.letters, -1)
         return letters, continues
 
-    def outcome_logits(self, state: Tensor) -> tuple[Tensor, Tensor]:
+    def outcome_logits(self, features: Tensor) -> tuple[Tensor, Tensor]:
         """Logits of the reward's bins, and of each atom."""
-        outputs = self.outcome_head(self.rssm.features(state)).float()
+        outputs = self.outcome_head(features).float()
         return outputs[..., : TwoHot.BINS], outputs[..., TwoHot.BINS :]
 
     def observe(
@@ -84,10 +86,10 @@ class NeuralModel(Model):
     def imagine(self, state: Tensor, action: Tensor, draw: Tensor) -> Tensor:
         return self.rssm.imagine(state, action, draw)
 
-    def events(self, state: Tensor) -> Events:
-        letters, continues = self.event_logits(state)
+    def events(self, features: Tensor) -> Events:
+        letters, continues = self.event_logits(features)
         if self.observations.vector_size:
-            letters = letters + self.fence(self.rssm.vector(state))
+            letters = letters + self.fence(self.rssm.vector(features))
         return Events(letters.softmax(-1), continues.sigmoid())
 
     def doubt(self, draw: Tensor) -> Tensor | float:
@@ -95,18 +97,18 @@ class NeuralModel(Model):
         if readings.vector_noise is None:
             return 0.0
         return F.pad(
-            DOUBT * readings.vector_noise(draw), (self.state_size - readings.size, readings.code_size)
+            DOUBT * readings.vector_noise(draw), (self.rssm.feature_size - readings.size, readings.code_size)
         )
 
-    def propose(self, state: Tensor, monitor: Tensor, draw: Tensor) -> Tensor:
-        return self.actions.sample(self.clone(self.view(state, monitor)), draw)
+    def propose(self, features: Tensor, monitor: Tensor, draw: Tensor) -> Tensor:
+        return self.actions.sample(self.clone(self.view(features, monitor)), draw)
 
-    def rescue(self, state: Tensor, monitor: Tensor, draw: Tensor) -> Tensor:
-        return self.actions.mode(self.backup(self.view(state, monitor)))
+    def rescue(self, features: Tensor, monitor: Tensor, draw: Tensor) -> Tensor:
+        return self.actions.mode(self.backup(self.view(features, monitor)))
 
-    def tail(self, state: Tensor, monitor: Tensor) -> Tensor:
+    def tail(self, features: Tensor, monitor: Tensor) -> Tensor:
         """The more fearful of the two critics."""
-        one, other = (critic(self.view(state, monitor)).float().sigmoid() for critic in self.critics)
+        one, other = (critic(self.view(features, monitor)).float().sigmoid() for critic in self.critics)
         return (one + other + (one - other).abs()) / 2  # a maximum that keeps NaN in every runtime
 
     def familiar(self, states: np.ndarray) -> np.ndarray:

@@ -48,10 +48,10 @@ class RSSM(nn.Module):
         recurrent, _, readings = state.split(self.widths, -1)
         return torch.cat([_MEMORY_GAIN * recurrent, readings], -1)
 
-    def vector(self, state: Tensor) -> Tensor:
+    def vector(self, features: Tensor) -> Tensor:
         """The vector readings."""
-        start = self.state_size - self.readings.size
-        return state[..., start : start + self.readings.vector_size]
+        start = self.feature_size - self.readings.size
+        return features[..., start : start + self.readings.vector_size]
 
     def evidence(self, before: Tensor, readings: Tensor, first: Tensor, image: Tensor) -> Tensor:
         """All that the posterior learns from an observation. It needs no recurrent state."""

@@ -93,19 +93,19 @@ class TabularModel(Model):
         pairs = _number(state) * self.actions.size + action.argmax(-1)
         return torch.where(self.tried[pairs], self._next(pairs, draw).float(), torch.nan)[:, None] + 0 * state
 
-    def events(self, state: Tensor) -> Events:
-        number = _number(state)
+    def events(self, features: Tensor) -> Events:
+        number = _number(features)
         letters = F.one_hot(self.letters[number], self._letter_count) + 0 * state
         return Events(letters, self.continues[number, None].float().expand_as(letters))
 
-    def propose(self, state: Tensor, monitor: Tensor, draw: Tensor) -> Tensor:
-        return F.one_hot(self._policy(_number(state), draw), self.actions.size).float()
+    def propose(self, features: Tensor, monitor: Tensor, draw: Tensor) -> Tensor:
+        return F.one_hot(self._policy(_number(features), draw), self.actions.size).float()
 
-    def rescue(self, state: Tensor, monitor: Tensor, draw: Tensor) -> Tensor:
-        return F.one_hot(self.backup[self._place(state, monitor)], self.actions.size).float()
+    def rescue(self, features: Tensor, monitor: Tensor, draw: Tensor) -> Tensor:
+        return F.one_hot(self.backup[self._place(features, monitor)], self.actions.size).float()
 
-    def tail(self, state: Tensor, monitor: Tensor) -> Tensor:
-        return self.risks[self._place(state, monitor)]
+    def tail(self, features: Tensor, monitor: Tensor) -> Tensor:
+        return self.risks[self._place(features, monitor)]
 
     def familiar(self, states: np.ndarray) -> np.ndarray:
         in_range = (states[:, 0] >= 0) & (states[:, 0] < len(self._visited))

@@ -3,7 +3,6 @@
 Every input and the output have one row per item on their first axis, and rows do not affect each other.
 """
 
-from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cache
 from typing import Literal
@@ -13,11 +12,12 @@ import torch
 from torch import nn
 
 from shield_client.errors import UsageError
+from shield_server.model.interface import Model
+from shield_server.runtime.eager import EagerProgram, GraphedProgram
+from shield_server.runtime.sharing import Program, in_chunks
 
-Program = Callable[..., np.ndarray]
-
-# Below this many weights a check is bound by operator calls, and above it by matrix products.
-_LARGE_MODEL = 1_000_000
+_MOST_ROWS = 2**14
+_CACHED_ROWS = 128  # The float32 activations of this many traces stay in a CPU's cache.
 
 
 def choose_device(name: str | None) -> torch.device:
@@ -47,25 +47,26 @@ class Runtime:
     threads: int = 1
 
     @classmethod
-    def fastest(cls, model: nn.Module, device: torch.device, threads: int | None = None) -> "Runtime":
+    def fastest(cls, model: Model, device: torch.device, threads: int | None = None) -> "Runtime":
         if threads is not None and not (type(threads) is int and 1 <= threads <= 1024):
             raise UsageError(f"threads must be a whole number from 1 to 1024, got {threads!r}")
-        if not getattr(model, "exportable", True):
+        if not model.exportable:
             return cls("float32", device)
         if device.type == "cuda":
             return cls("cuda", device)
-        weights = sum(weight.numel() for weight in model.parameters())
-        if weights < _LARGE_MODEL:
+        if not model.large:
             return cls("onnx", device, threads or 1)
         return cls("bfloat16" if has_bfloat16(device) else "onnx", device, threads or torch.get_num_threads())
 
     def compile(self, module: nn.Module, *example: np.ndarray) -> Program:
-        if self.kind == "onnx":
-            from shield_server.runtime.exported import ExportedProgram
-
-            return ExportedProgram(module, example, self.threads)
-        from shield_server.runtime.eager import EagerProgram, GraphedProgram
-
         if self.kind == "cuda":
-            return GraphedProgram(module, self.device, has_bfloat16(self.device))
-        return EagerProgram(module, self.device, self.kind == "bfloat16")
+            return in_chunks(GraphedProgram(module, self.device, has_bfloat16(self.device)), _MOST_ROWS)
+        if self.kind == "float32":
+            return in_chunks(EagerProgram(module, self.device, bfloat16=False), _MOST_ROWS)
+        if self.kind == "bfloat16":
+            return in_chunks(EagerProgram(module, self.device, bfloat16=True), 2 * _CACHED_ROWS, self.threads)
+        from shield_server.runtime.exported import ExportedProgram
+
+        return in_chunks(
+            ExportedProgram(module, example), _CACHED_ROWS, self.threads if self.threads > 1 else 0
+        )

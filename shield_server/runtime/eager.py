@@ -7,8 +7,6 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-_MOST_ROWS = 2**14
-
 
 class EagerProgram:
     def __init__(self, module: nn.Module, device: torch.device, bfloat16: bool) -> None:
@@ -18,12 +16,8 @@ class EagerProgram:
         with torch.no_grad(), torch.autocast(self._device.type, torch.bfloat16, enabled=self._bfloat16):
             return self._module(*inputs).float()
 
-    def _run(self, inputs: list[np.ndarray]) -> np.ndarray:
-        return self._forward([torch.from_numpy(part).to(self._device) for part in inputs]).cpu().numpy()
-
     def __call__(self, *inputs: np.ndarray) -> np.ndarray:
-        starts = range(0, len(inputs[0]), _MOST_ROWS)
-        return np.concatenate([self._run([part[i : i + _MOST_ROWS] for part in inputs]) for i in starts])
+        return self._forward([torch.from_numpy(part).to(self._device) for part in inputs]).cpu().numpy()
 
 
 class _Recording(NamedTuple):
@@ -42,7 +36,7 @@ class GraphedProgram(EagerProgram):
         # Replays never overlap and each output is read at once, so the recordings can share memory.
         self._pool = torch.cuda.graph_pool_handle()
 
-    def _record(self, example: list[np.ndarray], rows: int) -> _Recording:
+    def _record(self, example: tuple[np.ndarray, ...], rows: int) -> _Recording:
         inputs = [torch.from_numpy(part[:1].repeat(rows, 0)).to(self._device) for part in example]
         stream = torch.cuda.Stream()
         stream.wait_stream(torch.cuda.current_stream())
@@ -55,7 +49,7 @@ class GraphedProgram(EagerProgram):
             output = self._forward(inputs)
         return _Recording(graph, inputs, output)
 
-    def _run(self, inputs: list[np.ndarray]) -> np.ndarray:
+    def __call__(self, *inputs: np.ndarray) -> np.ndarray:
         rows = len(inputs[0])
         padded = 1 << (rows - 1).bit_length()
         with self._lock, torch.cuda.device(self._device):

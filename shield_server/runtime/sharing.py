@@ -4,9 +4,12 @@ The thread pools inside PyTorch and ONNX Runtime meet after every operator and s
 beside one busy process can be twenty times slower. Here each thread runs the whole program on its own rows.
 """
 
+import math
+import os
 import threading
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
+from functools import cache
 
 import numpy as np
 import torch
@@ -16,8 +19,9 @@ Program = Callable[..., np.ndarray]
 _FEWEST_ROWS = 32
 
 
-def single_threaded_workers(count: int) -> ThreadPoolExecutor:
-    """Workers in which PyTorch starts no threads of its own."""
+@cache
+def _workers(count: int, process: int) -> ThreadPoolExecutor:
+    """Threads in which PyTorch starts none of its own. They do not survive a fork, hence `process`."""
     callers, everyone = torch.get_num_threads(), threading.Barrier(count)
 
     def settle(_: int) -> None:
@@ -31,15 +35,16 @@ def single_threaded_workers(count: int) -> ThreadPoolExecutor:
     return workers
 
 
-def in_chunks(program: Program, most_rows: int, threads: int = 1, workers: ThreadPoolExecutor | None = None) -> Program:
-    """`program` on at most `most_rows` at a time: in `workers` if given, or else in the calling thread."""
+def in_chunks(program: Program, most_rows: int, threads: int = 0) -> Program:
+    """`program` on at most `most_rows` at a time, in `threads` workers. With none, the caller does the work."""
 
     def run(*inputs: np.ndarray) -> np.ndarray:
         rows = len(inputs[0])
-        size = min(max(-(-rows // threads), _FEWEST_ROWS), most_rows)
-        if workers is None and rows <= size:
+        if not threads and rows <= most_rows:
             return program(*inputs)
+        size = min(max(math.ceil(rows / max(threads, 1)), _FEWEST_ROWS), most_rows)
         chunks = ([part[start : start + size] for start in range(0, rows, size)] for part in inputs)
-        return np.concatenate(list((workers.map if workers else map)(program, *chunks)))
+        each = _workers(threads, os.getpid()).map if threads else map
+        return np.concatenate(list(each(program, *chunks)))
 
     return run

@@ -16,9 +16,19 @@ def test_the_proposal_is_forced_then_the_clone_acts_then_the_backup():
 def test_the_critic_is_the_last_factor_and_continuation_masks_it():
     model = SOFT | {"tail": 0.5, "goes_on": 0.8}
     expected = 0.1 + 0.9 * 0.8 * (0.1 + 0.9 * 0.8 * 0.5)
-    assert dice_shield([0.1], model=model, horizon=2).check(None, OBS, 0).risk == pytest.approx(expected)
+    shield = dice_shield([0.1], model=model, horizon=2, forecast=False)
+    assert shield.check(None, OBS, 0).risk == pytest.approx(expected)
     without = dice_shield([0.1], model=model, horizon=2, critics=False)
     assert without.check(None, OBS, 0).risk == pytest.approx(0.1 + 0.9 * 0.8 * 0.1)
+
+
+@pytest.mark.parametrize(
+    ("forecast", "risk", "reason"), [(True, 0.02, "no_safe_action"), (False, 0.00125, "approved")]
+)
+def test_the_forecast_asks_the_critic_where_the_backup_takes_over(forecast, risk, reason):
+    model = SOFT | {"tail": 0.04, "goes_on": 0.5}
+    decision = dice_shield([0], model=model, horizon=5, forecast=forecast).check(None, OBS, 0)
+    assert (decision.risk, decision.reason) == (pytest.approx(risk, rel=1e-4), reason)
 
 
 def test_an_unsafe_proposal_gives_way_to_the_backup():

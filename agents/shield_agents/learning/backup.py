@@ -37,6 +37,9 @@ class Starts(NamedTuple):
     def take(self, rows: Tensor) -> "Starts":
         return Starts(self.states[rows], self.monitors[rows])
 
+    def seen(self, model: NeuralModel) -> tuple[Tensor, Tensor]:
+        return model.features(self.states), self.monitors
+
 
 class Value(NamedTuple):
     """Logits of what the backup expects from a state."""
@@ -64,20 +67,27 @@ class BackupLearner(nn.Module):
     def wander(self, starts: Starts, rng: np.random.Generator) -> Starts:
         """Add the states that a check reaches before the backup acts: any action, then the agent's own."""
         draws = random_draws((2 * _WANDER_HORIZON, len(starts.states)), starts.states.device)
-        options = self._variants(self.model.propose(*starts, draws[0]), rng).clamp(-1, 1)
+        options = self._variants(self.model.propose(*starts.seen(self.model), draws[0]), rng).clamp(-1, 1)
         chosen = options[torch.arange(len(options)), torch.randint(options.shape[1], (len(options),))]
         traces = imagine(self.model, self.automata, *starts, chosen, draws, _WANDER_HORIZON)
         alive = traces.odds.continuation[..., 0].cumprod(0) > 0.05
         kept = alive & (torch.rand_like(alive, dtype=torch.float32) < 2 / _WANDER_HORIZON)
-        pairs = zip(starts, traces[:2], strict=True)
+        pairs = zip(starts, (torch.stack(traces.states), traces.monitors), strict=True)
         return Starts(*(torch.cat([real, dreamt[kept]]) for real, dreamt in pairs))
 
     def losses(self, starts: Starts, rng: np.random.Generator, improve: bool) -> Losses:
         model = self.model
         with torch.no_grad():
             draws = random_draws((2 * _HORIZON, len(starts.states)), starts.states.device)
-            traces = imagine(model, self.automata, *starts, model.rescue(*starts, draws[0]), draws, 0)
-            views = torch.cat([model.view(*starts)[None], model.view(traces.states, traces.monitors)])
+            traces = imagine(
+                model, self.automata, *starts, model.rescue(*starts.seen(model), draws[0]), draws, 0
+            )
+            views = torch.cat(
+                [
+                    model.view(*starts.seen(model))[None],
+                    model.view(torch.stack(traces.features), traces.monitors),
+                ]
+            )
         value = self._value(views)
         with torch.no_grad():
             reward, harm = self._returns(traces, Value(*(part[1:] for part in value)))
@@ -106,7 +116,11 @@ class BackupLearner(nn.Module):
         """The λ-returns of reward (H, N) and harm (H, N, 2) before each step, from the values after it."""
         mean, odds = self.model.two_hot.mean, traces.odds
         costs = ((1 - DISCOUNT) * odds.violation + DISCOUNT * odds.fatality).mean(-1)
-        gains = [mean(self.model.outcome_logits(traces.states)[0]), odds.violation.amax(-1), costs]
+        gains = [
+            mean(self.model.outcome_logits(torch.stack(traces.features))[0]),
+            odds.violation.amax(-1),
+            costs,
+        ]
         stays = torch.cat([odds.continuation, odds.survival.amin(-1, keepdim=True), odds.continuation], -1)
         values = torch.cat([mean(value.reward)[..., None], value.harm.sigmoid()], -1)
         returns = lambda_returns(torch.stack(gains, -1), DISCOUNT * stays, values, _MIX)
@@ -115,7 +129,7 @@ class BackupLearner(nn.Module):
     def _improvement(self, starts: Starts, value: Value, rng: np.random.Generator) -> Losses:
         """The policy gradient over each state's candidate actions."""
         model = self.model
-        outputs = model.backup(model.view(*starts)).float()
+        outputs = model.backup(model.view(*starts.seen(model))).float()
         candidates = self._variants(model.actions.mode(outputs.detach()), rng)  # (N, K, A)
         log_choice = (-model.actions.mismatch(outputs[:, None], candidates)).log_softmax(1)
         choice = log_choice.exp()
@@ -139,5 +153,7 @@ class BackupLearner(nn.Module):
         draws = random_draws((2 * _TRIAL_HORIZON, rows), candidates.device).repeat_interleave(count, 1)
         repeated = Starts(*(part.repeat_interleave(count, 0) for part in starts))
         traces = imagine(self.model, self.automata, *repeated, candidates.flatten(0, 1), draws, 0)
-        reward, harm = self._returns(traces, self._value(self.model.view(traces.states, traces.monitors)))
+        reward, harm = self._returns(
+            traces, self._value(self.model.view(torch.stack(traces.features), traces.monitors))
+        )
         return reward[0].reshape(rows, count), harm[0].mean(-1).reshape(rows, count)

@@ -14,7 +14,7 @@ _MIX = 0.95
 _SLOW_RATE = 0.3
 
 
-def chance_loss(logits: Tensor, targets: Tensor, focus: float = 0.1) -> Tensor:
+def chance_loss(logits: Tensor, targets: Tensor, focus: float = 0.01) -> Tensor:
     """Cross-entropy, weighted towards small chances. The weight ignores the target, so it adds no bias."""
     weights = focus / (logits.detach().sigmoid() + focus)
     return weights * F.binary_cross_entropy_with_logits(logits, targets.clamp(0, 1), reduction="none")

@@ -60,13 +60,14 @@ def world_losses(model: NeuralModel, batch: Batch, clone_backup: bool) -> dict[s
     """Each loss as a scalar. Their sum is minimised."""
     rssm, beliefs = model.rssm, filter_batch(model.rssm, batch)
     states = beliefs.states
+    features = model.features(states)
     posterior = rssm.latent.log_probs(beliefs.logits.float())
     prior = rssm.latent.log_probs(rssm.prior(beliefs.recurrent).float())
     # Pixels must pass through the latent, which takes DreamerV3's weak pull towards the prior and its free
     # nat. Readings have a proper likelihood, and with the full pull their sampled futures are calibrated.
     pull, free = (0.1, 1.0) if rssm.image_decoder else (1.2, 0.0)
-    letters, continues = model.event_logits(states)
-    rewards, atoms = model.outcome_logits(states)
+    letters, continues = model.event_logits(features)
+    rewards, atoms = model.outcome_logits(features)
     continues = continues.gather(-1, batch.letter[..., None])[..., 0]
     on_arrival = {
         "dynamics": _divergence(posterior.detach(), prior),
@@ -87,7 +88,7 @@ def world_losses(model: NeuralModel, batch: Batch, clone_backup: bool) -> dict[s
         error = rssm.image_decoder(states.flatten(0, 1)) - brightness(batch.observation.image.flatten(0, 1))
         losses["image"] = error.square().sum((1, 2, 3)).mean()
 
-    view, acted = model.view(states.detach(), batch.monitor), 1 - batch.last
+    view, acted = model.view(features.detach(), batch.monitor), 1 - batch.last
     losses["clone"] = -(
         acted * model.actions.log_likelihood(model.clone(view).float(), batch.proposed)
     ).mean()
