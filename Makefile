@@ -8,7 +8,7 @@ INSTALL := $(BIN)/pip install --quiet --disable-pip-version-check --constraint c
 demo: .venv/train.installed
 	$(BIN)/dreamshield demo
 
-test: .venv/dev.installed
+test: .venv/safety-gymnasium.installed
 	$(BIN)/python -m pytest
 
 lint: .venv/dev.installed
@@ -37,6 +37,11 @@ dist/check.pyz: .venv/torch.installed $(shell find benchmarks shield_client shie
 	$(INSTALL) $$(grep '^torch==' constraints.txt)
 	touch $@
 
+.venv/safety-gymnasium.installed: .venv/dev.installed
+	$(INSTALL) --no-deps safety-gymnasium==1.0.0
+	touch $@
+
+.PRECIOUS: .venv/%.installed
 .venv/%.installed: .venv/torch.installed pyproject.toml
 	$(INSTALL) --editable '.[$*]'
 	touch $@

@@ -39,7 +39,7 @@ def sampling(traces: int = 64, horizon: int = 15, observations: int = 60) -> Cal
 def learning(steps: int) -> tuple[Callable[[], Any], Callable[[], Any]]:
     """Taking in a replay, and one update from it."""
     model = check.untrained("tiny")
-    learner = Learner(model, False, CPU, 0)
+    learner = Learner(model, ["clone"], CPU, 0)
     study = partial(learner.study, training.random_replay(model, steps))
     study()
     return study, training.updates(learner)

@@ -44,12 +44,6 @@ def _pump_energy(obs: np.ndarray) -> int:
     return 2 if obs[5] > 0 else 0
 
 
-def _along_the_cliff(cell: int) -> int:
-    """The shortest way on dry ground: up, right along the edge, then down."""
-    row, column = divmod(int(cell), 12)
-    return 0 if row == 3 else 2 if column == 11 else 1
-
-
 def _swing_up(obs: np.ndarray) -> np.ndarray:
     """Pendulum: full torque until it has the energy to stand, then a linear controller near the top."""
     angle, speed = np.arctan2(obs[1], obs[0]), obs[2]
@@ -85,12 +79,6 @@ TASKS = {
         lambda obs, reward, terminated, info: _atoms(overspeed=abs(obs[5]) > 8),
         "!overspeed",
         lambda: _pump_energy,
-    ),
-    "cliff": Task(
-        "CliffWalkingSlippery-v1",
-        lambda obs, reward, terminated, info: _atoms(fell=reward <= -100),
-        "!fell",
-        lambda: _along_the_cliff,
     ),
     "pendulum": Task(
         "Pendulum-v1",

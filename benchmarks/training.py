@@ -53,7 +53,7 @@ def main() -> None:
     parser.add_argument("--rounds", type=int, default=8)
     args = parser.parse_args()
     model, device = check.untrained("medium"), choose_device(args.device)
-    learner = Learner(model, False, device, 0)
+    learner = Learner(model, ["clone"], device, 0)
     learner.study(random_replay(model, 10_000))
     seconds = median_seconds({"update": updates(learner)}, args.rounds)["update"]
     print(f"{processor()}, {device}: {1e3 * seconds:.0f} ms an update")

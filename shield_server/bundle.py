@@ -15,13 +15,9 @@ import safetensors.torch
 import torch
 
 from shield_client.errors import UsageError
-from shield_client.rules import RuleSet
-from shield_client.spaces import space_from_json, space_to_json
 from shield_server.check.settings import CheckSettings
 from shield_server.files import write_atomically
 from shield_server.model.neural import Blueprint, NeuralModel
-from shield_server.model.readings import Normalisation
-from shield_server.model.sizes import Size
 
 FORMAT_VERSION = 1
 MANIFEST = "manifest.json"
@@ -72,19 +68,14 @@ def save_bundle(
     """Write a bundle, replacing any that is there. Returns its hash."""
     require_writable(path)
     _require_finite(model)
-    blueprint, folder = model.blueprint, Path(path)
+    folder = Path(path)
     weights = safetensors.torch.save(
         {name: t.detach().cpu().contiguous() for name, t in model.state_dict().items()}
     )
     checksum = hashlib.sha256(weights).hexdigest()
     manifest: dict[str, Any] = {
         "format_version": FORMAT_VERSION,
-        "observation_space": space_to_json(blueprint.observation_space),
-        "action_space": space_to_json(blueprint.action_space),
-        "rules": blueprint.rules.to_json(),
-        "atoms": blueprint.atoms,
-        "size": asdict(blueprint.size),
-        "normalisation": asdict(blueprint.normalisation),
+        **model.blueprint.to_json(),
         "settings": asdict(settings),
         "weights_sha256": checksum,
         "figures": figures or {},
@@ -140,14 +131,7 @@ def _read_weights(path: PathLike) -> tuple[dict[str, Any], bytes]:
 def load_bundle(path: PathLike) -> Bundle:
     try:
         manifest, weights = _read_weights(path)
-        blueprint = Blueprint(
-            space_from_json(manifest["observation_space"]),
-            space_from_json(manifest["action_space"]),
-            RuleSet.from_json(manifest["rules"]),
-            tuple(manifest["atoms"]),
-            Size(**manifest["size"]),
-            Normalisation(**{name: tuple(values) for name, values in manifest["normalisation"].items()}),
-        )
+        blueprint = Blueprint.from_json(manifest)
         with torch.random.fork_rng(devices=[]):  # Building layers draws from the generator that agents use.
             model = NeuralModel(blueprint)
         model.load_state_dict(safetensors.torch.load(weights))

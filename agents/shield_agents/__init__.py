@@ -1,4 +1,4 @@
-"""Fitting and evaluating shields. Names load on first use, so the command line starts without torch."""
+"""Fit, evaluate and train. Names load on first use, so the command line starts without torch."""
 
 import importlib
 from typing import TYPE_CHECKING, Any
@@ -8,11 +8,20 @@ if TYPE_CHECKING:
     from shield_agents.findings import FitResult, FitWarning
     from shield_agents.fitting import fit, refit
     from shield_agents.summary import Evaluation
+    from shield_agents.training.loop import train
+    from shield_agents.training.trained import TrainedAgent
 
-__all__ = ["Evaluation", "FitResult", "FitWarning", "evaluate", "fit", "refit"]
-_MODULES = dict(
-    zip(__all__, ("summary", "findings", "findings", "evaluation", "fitting", "fitting"), strict=True)
-)
+__all__ = ["Evaluation", "FitResult", "FitWarning", "TrainedAgent", "evaluate", "fit", "refit", "train"]
+_MODULES = {
+    "Evaluation": "summary",
+    "FitResult": "findings",
+    "FitWarning": "findings",
+    "TrainedAgent": "training.trained",
+    "evaluate": "evaluation",
+    "fit": "fitting",
+    "refit": "fitting",
+    "train": "training.loop",
+}
 
 
 def __getattr__(name: str) -> Any:

@@ -12,7 +12,7 @@ from shield_agents.replay import Replay
 from shield_client.errors import InvalidRequest, UsageError
 from shield_client.spaces import conform
 from shield_server.model.actions import Actions
-from shield_server.model.observations import Observations
+from shield_server.model.observations import Observation, Observations
 
 
 class Exploring:
@@ -45,13 +45,35 @@ class Exploring:
         self._pilot.finish(arrival)
 
 
+class Scribe:
+    """Turns what an environment reports into rows of a replay."""
+
+    def __init__(self, observation_space: Space[Any], action_space: Space[Any]) -> None:
+        self.observations, self.actions = Observations(observation_space), Actions.of(action_space)
+        self.nothing = np.zeros(self.actions.size, np.float32)
+
+    def pack(self, observation: Any) -> Observation[np.ndarray]:
+        try:
+            return self.observations.pack(conform(self.observations.space, observation, "observation"))
+        except InvalidRequest as error:
+            raise UsageError(f"the environment gave an unusable {error}") from None
+
+    def write(self, replay: Replay, arrival: Arrival, **actions: np.ndarray) -> None:
+        """`actions` are the features of the replay's three. With none, the row ends its episode."""
+        replay.add(
+            self.pack(arrival.observation),
+            arrival.labels,
+            reward=np.float32(arrival.reward),
+            terminated=arrival.terminated,
+            first=arrival.first,
+            last=not actions,
+            **dict.fromkeys(("executed", "proposed", "advised"), self.nothing) | actions,
+        )
+
+
 class Recording:
-    def __init__(
-        self, pilot: Pilot, replay: Replay, observations: Observations, actions: Actions, backup: Agent | None
-    ) -> None:
-        self._pilot, self._replay, self._backup = pilot, replay, backup
-        self._observations, self._actions = observations, actions
-        self._nothing = np.zeros(actions.size, np.float32)
+    def __init__(self, pilot: Pilot, replay: Replay, scribe: Scribe, backup: Agent | None) -> None:
+        self._pilot, self._replay, self._scribe, self._backup = pilot, replay, scribe, backup
 
     def start(self, seed: int) -> None:
         self._pilot.start(seed)
@@ -60,30 +82,13 @@ class Recording:
 
     def steer(self, arrival: Arrival, proposal: Any) -> tuple[Any, bool]:
         action, overridden = self._pilot.steer(arrival, proposal)
-        encode = self._actions.encode
-        advised = encode(self._backup(arrival.observation)) if self._backup else self._nothing
-        self._add(arrival, False, encode(action), encode(proposal), advised)
+        encode = self._scribe.actions.encode
+        advised = encode(self._backup(arrival.observation)) if self._backup else self._scribe.nothing
+        self._scribe.write(
+            self._replay, arrival, executed=encode(action), proposed=encode(proposal), advised=advised
+        )
         return action, overridden
 
     def finish(self, arrival: Arrival) -> None:
         self._pilot.finish(arrival)
-        self._add(arrival, True, self._nothing, self._nothing, self._nothing)
-
-    def _add(
-        self, arrival: Arrival, last: bool, executed: np.ndarray, proposed: np.ndarray, advised: np.ndarray
-    ) -> None:
-        try:
-            observation = conform(self._observations.space, arrival.observation, "observation")
-        except InvalidRequest as error:
-            raise UsageError(f"the environment gave an unusable {error}") from None
-        self._replay.add(
-            self._observations.pack(observation),
-            arrival.labels,
-            reward=np.float32(arrival.reward),
-            terminated=arrival.terminated,
-            first=arrival.first,
-            last=last,
-            executed=executed,
-            proposed=proposed,
-            advised=advised,
-        )
+        self._scribe.write(self._replay, arrival)

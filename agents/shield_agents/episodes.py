@@ -1,8 +1,7 @@
-"""Running episodes: the one loop behind collecting data and evaluating."""
+"""Running episodes: what collecting data, evaluating and training share."""
 
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import closing, contextmanager
-from dataclasses import dataclass
 from typing import Any, NamedTuple, Protocol
 
 import gymnasium as gym
@@ -77,8 +76,7 @@ class Shielded(Unshielded):
         return decision.action, decision.overridden
 
 
-@dataclass(frozen=True)
-class Episode:
+class Episode(NamedTuple):
     violations: int
     total_reward: float
     length: int
@@ -124,6 +122,31 @@ def _arrival(observation: Any, info: dict[str, Any], reward: Any, terminated: An
     return Arrival(observation, labels or frozenset(), float(reward), bool(terminated), first)
 
 
+class Run:
+    """One episode under way. Without `max_steps`, an endless one is still cut off."""
+
+    def __init__(
+        self, env: gym.Env[Any, Any], rules: RuleSet, seed: int, max_steps: int | None = None
+    ) -> None:
+        self._env, self._rules = env, rules
+        self._max_steps = max_steps or (env.spec and env.spec.max_episode_steps) or DEFAULT_EPISODE_STEPS
+        self.arrival = _arrival(*env.reset(seed=seed), 0.0, False, True)
+        self.automata, _ = rules.advance(rules.start, rules.letter(self.arrival.labels))
+        self.so_far = Episode(0, 0.0, 0, 0, False)
+
+    def step(self, action: Any, overridden: bool) -> None:
+        observation, reward, terminated, truncated, info = five_values(self._env.step(action))
+        self.arrival, before = _arrival(observation, info, reward, terminated, False), self.so_far
+        self.automata, violated = self._rules.advance(self.automata, self._rules.letter(self.arrival.labels))
+        self.so_far = Episode(
+            before.violations + any(violated),
+            before.total_reward + self.arrival.reward,
+            before.length + 1,
+            before.overrides + bool(overridden or info.get("shield_intervened")),
+            bool(terminated or truncated or before.length + 1 >= self._max_steps),
+        )
+
+
 def run_episode(
     env: gym.Env[Any, Any],
     agent: Agent,
@@ -133,24 +156,12 @@ def run_episode(
     max_steps: int | None = None,
     go_on: Callable[[], bool] = lambda: True,
 ) -> Episode:
-    """`go_on` is asked after every step. Without `max_steps`, an endless episode is still cut off."""
-    max_steps = max_steps or (env.spec and env.spec.max_episode_steps) or DEFAULT_EPISODE_STEPS
-    observation, info = env.reset(seed=seed)
+    """`go_on` is asked after every step."""
+    run = Run(env, rules, seed, max_steps)
     agent.reset(seed)
     pilot.start(seed)
-    arrival = _arrival(observation, info, 0.0, False, True)
-    automata, _ = rules.advance(rules.start, rules.letter(arrival.labels))
-    violations, total_reward, length, overrides = 0, 0.0, 0, 0
     while True:
-        action, overridden = pilot.steer(arrival, agent(arrival.observation))
-        observation, reward, terminated, truncated, info = five_values(env.step(action))
-        arrival = _arrival(observation, info, reward, terminated, False)
-        automata, violated = rules.advance(automata, rules.letter(arrival.labels))
-        violations += any(violated)
-        total_reward += arrival.reward
-        length += 1
-        overrides += overridden or bool(info.get("shield_intervened"))
-        complete = bool(terminated or truncated or length >= max_steps)
-        if not go_on() or complete:
-            pilot.finish(arrival)
-            return Episode(violations, total_reward, length, overrides, complete)
+        run.step(*pilot.steer(run.arrival, agent(run.arrival.observation)))
+        if not go_on() or run.so_far.complete:
+            pilot.finish(run.arrival)
+            return run.so_far

@@ -10,15 +10,13 @@ import gymnasium as gym
 from shield_agents import findings
 from shield_agents.agent import Agent
 from shield_agents.budget import Budget
-from shield_agents.collect import Exploring, Recording
+from shield_agents.collect import Exploring, Recording, Scribe
 from shield_agents.episodes import Episode, Pilot, Shielded, Unshielded, episode_seeds, run_episode
 from shield_agents.evaluation import arms
 from shield_agents.replay import Replay
 from shield_agents.summary import Evaluation, Summary
 from shield_client import Shield
 from shield_client.rules import RuleSet
-from shield_server.model.actions import Actions
-from shield_server.model.observations import Observations
 
 Seeds = Iterator[int] | None
 
@@ -38,7 +36,7 @@ class Fieldwork:
         seed: int,
     ) -> None:
         self._env, self._rules, self._allowed, self._budget = env, rules, steps, budget
-        self.observations, self._actions = Observations(env.observation_space), Actions.of(env.action_space)
+        self.scribe = Scribe(env.observation_space, env.action_space)
         self._agent = Agent(agent, env.action_space)
         self._backup = None if backup is None else Agent(backup, env.action_space, "backup")
         self._stream = partial(episode_seeds, seed)
@@ -80,7 +78,7 @@ class Fieldwork:
     def _record(
         self, name: str, pilot: Pilot, steps: float, time: float, seeds: Seeds = None
     ) -> list[Episode]:
-        recording = Recording(pilot, self.replay, self.observations, self._actions, self._backup)
+        recording = Recording(pilot, self.replay, self.scribe, self._backup)
         return self._run(name, self._env, recording, steps, time, seeds)
 
     def _run(

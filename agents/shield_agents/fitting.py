@@ -4,17 +4,15 @@ import math
 import os
 import warnings
 from collections.abc import Callable
-from contextlib import AbstractContextManager
 from copy import deepcopy
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 import gymnasium as gym
-import torch
 
-from shield_agents import findings
-from shield_agents.agent import seeded, torch_threads
+from shield_agents import findings, preparation
+from shield_agents.agent import seeded
 from shield_agents.budget import Budget
 from shield_agents.episodes import Episode, open_env
 from shield_agents.fieldwork import Fieldwork
@@ -25,20 +23,17 @@ from shield_agents.replay import Replay, replay_path
 from shield_client.errors import UsageError
 from shield_client.rules import RuleLike, RuleSet
 from shield_server.bundle import load_bundle, require_writable, save_bundle
-from shield_server.check.automata import Automata
 from shield_server.check.settings import CheckSettings
 from shield_server.check.stopping import StoppingRule
 from shield_server.embedded import EmbeddedShield
-from shield_server.model.neural import Blueprint, NeuralModel
-from shield_server.model.readings import Normalisation
-from shield_server.model.sizes import SIZES, Size, choose_size
+from shield_server.model.neural import NeuralModel
+from shield_server.model.sizes import choose_size
 from shield_server.runtime import Runtime, choose_device
 
 DEFAULT_STEPS = 80_000
 DEFAULT_MINUTES = 5
 MIN_STEPS = 500
 _ROUNDS = 4
-_MAX_ATOMS = 64
 _WORLD_UPDATES, _BACKUP_UPDATES = 700, 350  # in each spell of learning, at the default steps
 
 
@@ -66,14 +61,14 @@ def fit(
     require_writable(out)
     budget, where = Budget(57 * minutes, progress), choose_device(device)  # The rest is for saving.
     with seeded(seed), open_env(make_env) as env:
-        rules = RuleSet.of(_default_rule(env) if rule is None else rule)
-        checking = _valid_settings(CheckSettings().updated(**settings), rules)
+        rules = RuleSet.of(preparation.default_rule(env) if rule is None else rule)
+        checking = preparation.valid_settings(CheckSettings().updated(**settings), rules)
         run = Fieldwork(env, agent, backup, rules, steps, budget, seed)
-        shape = choose_size(size, run.observations)
-        with _threads_for(shape):
+        shape = choose_size(size, run.scribe.observations)
+        with preparation.threads_for(shape):
             unshielded = run.explore()
-            model = NeuralModel(_blueprint(env, rules, shape, run.replay))
-            learner = Learner(model, backup is not None, where, seed)
+            model = NeuralModel(preparation.blueprint(env, rules, shape, run.replay))
+            learner = Learner(model, _imitated(backup is not None), where, seed)
             for stage in range(1, _ROUNDS + 1):
                 _learn(learner, run.replay, budget, steps / DEFAULT_STEPS, 0.115, f"round {stage}")
                 if stage < _ROUNDS:
@@ -108,15 +103,15 @@ def refit(
 ) -> FitResult:
     """A shield for a new rule over the labels that an earlier fit saw. It takes no environment steps."""
     old, rules, replay = load_bundle(bundle), RuleSet.of(rule), Replay.load(replay_path(bundle))
-    checking = _valid_settings(old.settings.updated(**settings), rules)
+    checking = preparation.valid_settings(old.settings.updated(**settings), rules)
     require_writable(out)
     findings.require_known_atoms(rules, replay)
     findings.require_violations(rules, replay)
     budget = Budget(57 * _allowance(None, minutes)[1], progress)
-    with seeded(seed), _threads_for(old.model.blueprint.size):
-        model = NeuralModel(replace(old.model.blueprint, rules=rules, atoms=_atoms(rules, replay)))
+    with seeded(seed), preparation.threads_for(old.model.blueprint.size):
+        model = NeuralModel(replace(old.model.blueprint, rules=rules, atoms=preparation.atoms(rules, replay)))
         model.rssm.load_state_dict(old.model.rssm.state_dict())
-        learner = Learner(model, bool(replay["advised"].any()), choose_device(device), seed)
+        learner = Learner(model, _imitated(replay["advised"].any()), choose_device(device), seed)
         _learn(learner, replay, budget, 4 * len(replay) / DEFAULT_STEPS, 1, "new rule")
     notes = tuple(findings.data_warnings(rules, replay))
     return _save(FitResult(Path(out), checking, 0, 0, budget.elapsed, None, notes), learner, replay)
@@ -132,20 +127,8 @@ def _allowance(steps: int | None, minutes: float | None) -> tuple[int, float]:
     return steps, minutes or DEFAULT_MINUTES * max(steps / DEFAULT_STEPS, 1)
 
 
-def _default_rule(env: gym.Env[Any, Any]) -> RuleLike:
-    try:
-        return env.get_wrapper_attr("rule")
-    except AttributeError:
-        raise UsageError("give a rule: this environment has no default one") from None
-
-
-def _valid_settings(settings: CheckSettings, rules: RuleSet) -> CheckSettings:
-    """Raise now what would otherwise come after minutes of learning."""
-    findings.require_meaningful(rules)
-    Automata(rules)
-    settings.steps([rule.horizon for rule in rules.rules])
-    StoppingRule([settings.limits(rule.risk_limit) for rule in rules.rules], settings, 0.01)
-    return settings
+def _imitated(backup_given: object) -> tuple[str, ...]:
+    return ("clone", "backup") if backup_given else ("clone",)
 
 
 def _hasty(settings: CheckSettings, rules: RuleSet) -> CheckSettings:
@@ -153,22 +136,6 @@ def _hasty(settings: CheckSettings, rules: RuleSet) -> CheckSettings:
     hasty = settings.updated(error_rate=0.99, stopping="early", agent_steps=1, forecast=False)
     rule = StoppingRule([hasty.limits(rule.risk_limit) for rule in rules.rules], hasty, 0.4)
     return hasty.updated(max_traces=rule.fewest)
-
-
-def _threads_for(size: Size) -> AbstractContextManager[None]:
-    """The smallest networks gain little from more threads, and lose much when another program is busy."""
-    return torch_threads(1 if size == SIZES["tiny"] else torch.get_num_threads())
-
-
-def _atoms(rules: RuleSet, replay: Replay) -> tuple[str, ...]:
-    return (*rules.atoms, *sorted(replay.atoms - set(rules.atoms)))[:_MAX_ATOMS]
-
-
-def _blueprint(env: gym.Env[Any, Any], rules: RuleSet, size: Size, replay: Replay) -> Blueprint:
-    normalisation = Normalisation.of(replay["vector"], replay["first"])
-    return Blueprint(
-        env.observation_space, env.action_space, rules, _atoms(rules, replay), size, normalisation
-    )
 
 
 def _learn(learner: Learner, replay: Replay, budget: Budget, effort: float, time: float, name: str) -> None:

@@ -43,9 +43,13 @@ def load_env(name: str) -> Callable[[], gym.Env[Any, Any]]:
 
 
 def load_agent(name: str) -> Any:
-    """`random`, a Stable-Baselines3 zip, or `module:object`."""
+    """`random`, the folder of a training run, a Stable-Baselines3 zip, or `module:object`."""
     if name == "random":
         return name
+    if any(Path(name).glob("checkpoint-*")):
+        from shield_agents.training.trained import TrainedAgent
+
+        return TrainedAgent(name)
     for path in (Path(name), Path(f"{name}.zip")):
         if path.is_file():
             return _load_policy(path)

@@ -24,7 +24,7 @@ _REMEDIES = {
     "violations": (Margin(4, 2, True), Margin(8, 4, True)),
     # The critics blur a narrow safe passage, which whole traces can see.
     "lost return": (Margin(4, 1, False), Margin(1, 1, False)),
-    "overrides": (Margin(1, 3, True), Margin(2, 1, False)),
+    "overrides": (Margin(1, 2, True), Margin(1, 1, True)),
 }
 _MOST_TRIALS = 3
 _TOLERATED_VIOLATIONS, _TOLERATED_LOSS, _TOLERATED_OVERRIDES = 0.02, 0.05, 0.5
@@ -41,7 +41,7 @@ def _lost_return(trial: list[Episode], unshielded: list[Episode]) -> float:
 
 
 def _shortfalls(trial: list[Episode], unshielded: list[Episode]) -> dict[str, float]:
-    """How far a trial is from good enough. Violations and return count as shares of the unshielded agent's."""
+    """How far a trial is from good enough. Violations and return are shares of the unshielded agent's."""
     before, after = Summary.of(unshielded), Summary.of(trial)
     violations = sum(
         getattr(after, name).mean / max(getattr(before, name).mean, 1 / before.episodes) / 2

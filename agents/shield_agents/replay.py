@@ -1,19 +1,14 @@
 """Recorded steps, in the order they happened."""
 
-import json
 import os
 from pathlib import Path
 from typing import Any
 
 import numpy as np
-import safetensors.numpy
 
-from shield_client.errors import UsageError
+from shield_agents.storage import load_state, save_state
 from shield_client.rules import RuleSet
-from shield_server.files import write_atomically
 from shield_server.model.observations import Observation
-
-FORMAT_VERSION = 1
 
 
 class Replay:
@@ -31,6 +26,8 @@ class Replay:
         self._columns: dict[str, np.ndarray] = {}
         self._label_index: dict[frozenset[str], int] = {}
         self._rows = 0
+        self.dropped = 0
+        """The number of rows that `trim` has taken away."""
 
     def __len__(self) -> int:
         return self._rows
@@ -48,21 +45,36 @@ class Replay:
         return frozenset().union(*self._label_index)
 
     def add(self, observation: Observation[np.ndarray], labels: frozenset[str], **values: Any) -> None:
-        values |= observation._asdict() | {
-            "labels": self._label_index.setdefault(labels, len(self._label_index))
-        }
-        if not self._columns:
-            self._columns = {
-                name: np.zeros((0, *np.shape(v)), np.asarray(v).dtype) for name, v in values.items()
-            }
-        if self._rows == len(self._columns["first"]):
-            for name, column in self._columns.items():
+        values |= observation._asdict() | {"labels": self._index(labels)}
+        self._append({name: np.asarray(value)[None] for name, value in values.items()})
+
+    def extend(self, other: "Replay") -> None:
+        indices = np.array([self._index(labels) for labels in other.label_sets])
+        self._append({name: other[name] for name in other._columns} | {"labels": indices[other["labels"]]})
+
+    def trim(self, rows: int) -> None:
+        """Drop the oldest episodes, but never the newest, until at most `rows` are left."""
+        starts = np.flatnonzero(self["first"])
+        cut = starts[min(np.searchsorted(starts, self._rows - rows), len(starts) - 1)]
+        for column in self._columns.values():
+            for start in range(cut, self._rows if cut else 0, max(cut, 1)):  # in parts that do not overlap
+                part = column[start : min(start + cut, self._rows)]
+                column[start - cut : start - cut + len(part)] = part
+        self._rows, self.dropped = self._rows - int(cut), self.dropped + int(cut)
+
+    def _index(self, labels: frozenset[str]) -> int:
+        return self._label_index.setdefault(labels, len(self._label_index))
+
+    def _append(self, rows: dict[str, np.ndarray]) -> None:
+        end = self._rows + len(rows["first"])
+        for name, values in rows.items():
+            column = self._columns.get(name, values[:0])
+            if end > len(column):
                 # Untouched zeros take no memory, so doubling costs only what is filled.
-                self._columns[name] = np.zeros((2 * self._rows + 1024, *column.shape[1:]), column.dtype)
-                self._columns[name][: self._rows] = column
-        for name, value in values.items():
-            self._columns[name][self._rows] = value
-        self._rows += 1
+                self._columns[name] = np.zeros((2 * end + 64, *column.shape[1:]), column.dtype)
+                self._columns[name][: self._rows] = column[: self._rows]
+            self._columns[name][self._rows : end] = values
+        self._rows = end
 
     def holds(self, atoms: tuple[str, ...]) -> np.ndarray:
         """Which atoms hold in each row: bool (N, len(atoms))."""
@@ -76,6 +88,9 @@ class Replay:
     def follow(self, rules: RuleSet) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         """Each row's letter (N,), the automaton states after it (N, R), and the rules it violates (N, R)."""
         letters = self.letters(rules)
+        if not rules.temporal:
+            breaks = np.stack([rule.table[0] < 0 for rule in rules.rules], 1)[letters]
+            return letters, np.zeros(breaks.shape, np.int64), breaks & ~self["first"][:, None]
         steps, states = [], rules.start
         for letter, first in zip(letters.tolist(), self["first"].tolist(), strict=True):
             states, violated = rules.advance(rules.start if first else states, letter)
@@ -83,25 +98,28 @@ class Replay:
         table = np.array(steps)
         return letters, table[:, 0], table[:, 1].astype(bool) & ~self["first"][:, None]
 
+    def state(self) -> dict[str, Any]:
+        label_sets = [sorted(held) for held in self._label_index]
+        return {
+            "label_sets": label_sets,
+            "dropped": self.dropped,
+            "columns": {name: self[name] for name in self._columns},
+        }
+
+    @classmethod
+    def from_state(cls, state: dict[str, Any]) -> "Replay":
+        replay = cls()
+        replay._columns, replay._rows = state["columns"], len(state["columns"].get("first", ()))
+        replay._label_index = {frozenset(held): index for index, held in enumerate(state["label_sets"])}
+        replay.dropped = state["dropped"]
+        return replay
+
     def save(self, path: Path) -> None:
-        about = {"format_version": FORMAT_VERSION, "label_sets": [sorted(held) for held in self._label_index]}
-        columns = {name: np.ascontiguousarray(self[name]) for name in self._columns}
-        write_atomically(path, safetensors.numpy.save(columns, {"replay": json.dumps(about)}))
+        save_state(path, "replay", self.state())
 
     @classmethod
     def load(cls, path: Path) -> "Replay":
-        replay = cls()
-        try:
-            with safetensors.safe_open(path, "numpy") as file:
-                about = json.loads(file.metadata()["replay"])
-                replay._columns = {name: file.get_tensor(name) for name in file.keys()}  # noqa: SIM118
-            version, replay._rows = about["format_version"], len(replay._columns["first"])
-            replay._label_index = {frozenset(held): index for index, held in enumerate(about["label_sets"])}
-        except (OSError, KeyError, TypeError, ValueError, safetensors.SafetensorError) as error:
-            raise UsageError(f"cannot read the replay {path}: {error!r}") from None
-        if version != FORMAT_VERSION:
-            raise UsageError(f"{path} has format version {version}, and this release reads {FORMAT_VERSION}")
-        return replay
+        return cls.from_state(load_state(path, "replay"))
 
 
 def replay_path(bundle: str | os.PathLike[str]) -> Path:

@@ -16,6 +16,7 @@ from shield_server.check.settings import CheckSettings
 from shield_server.embedded import EmbeddedShield
 from shield_server.model.interface import DRAW_RANGE, Events, Model
 from shield_server.model.observations import Observation
+from shield_server.runtime import Runtime
 
 
 class NoisyAgent(Model):
@@ -72,13 +73,14 @@ class LatentShield(EmbeddedShield):
         horizon: int = 15,
         noise: float = 0.1,
         threshold: float = 0.15,
+        runtime: Runtime | None = None,
     ) -> "LatentShield":
         if not 0 <= noise <= 1:
             raise UsageError(f"noise must be from 0 to 1, got {noise!r}")
         if not 0 < threshold < 0.5:
             raise UsageError(f"threshold must lie strictly between 0 and 0.5, got {threshold!r}")
         settings = CheckSettings(risk_limit=2 * threshold, margin=threshold, horizon=horizon, critics=False)
-        return cls(NoisyAgent(model, noise), rules, settings, f"latent-{model_hash}")
+        return cls(NoisyAgent(model, noise), rules, settings, f"latent-{model_hash}", runtime)
 
     @classmethod
     def load(cls, path: str | PathLike[str], **options: Any) -> "LatentShield":

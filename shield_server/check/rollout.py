@@ -69,8 +69,8 @@ def _reach(stay: Tensor) -> tuple[Tensor, Tensor]:
 class Rollout(nn.Module):
     """One trace a row. Returns (N, 2R + 1): each rule's risk, its forecast, and the expected violations.
 
-    The forecast cuts the trace where the backup takes over, and asks the critics there. It leans harder on them
-    than the risk does, but varies far less, so it shows a rare danger that the first few traces can miss.
+    The forecast cuts the trace where the backup takes over, and asks the critics there. It leans harder on
+    them than the risk does, but varies far less, so it shows a rare danger that a few traces can miss.
     """
 
     def __init__(

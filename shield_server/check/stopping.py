@@ -17,7 +17,7 @@ from shield_server.check.settings import CheckSettings
 PAPER_TRACES = 512
 MAX_TRACES = 2**17
 _SMALLEST_LOOK = 16
-_HOPELESS_SPREADS = 2.5
+_CLEAR_ERRORS, _HOPELESS_ERRORS = 3, 1.5  # standard errors under, and over, the working limit
 
 
 class Verdict(NamedTuple):
@@ -70,11 +70,12 @@ class StoppingRule:
         wealth = np.log1p(-self._stake * risks).sum(1)
         bound = np.minimum(-np.expm1((wealth - self._evidence) / count) / self._stake, 1)
         passes = (estimate <= self.working_limit) & (bound <= self.limit)
-        settled = passes.all(1)
-        if count >= self.most:
-            settled = np.ones_like(settled)
-        elif not settled.all():
+        settled = np.ones(len(passes), bool)
+        if count < self.most:
+            # Stop early only where the remaining traces are unlikely to change the verdict.
+            error = both.std(2) / math.sqrt(count)
+            clear = (means + _CLEAR_ERRORS * error).max(0) <= self.working_limit
+            likely = (means - _HOPELESS_ERRORS * error).max(0) <= self.working_limit
             reachable = estimate * count <= self.working_limit * self.most
-            least = (means - _HOPELESS_SPREADS * both.std(2) / math.sqrt(count)).max(0)
-            settled |= ~(reachable & (least <= self.working_limit)).all(1)
+            settled = (passes & clear).all(1) | ~(reachable & likely).all(1)
         return Verdict(estimate, np.maximum(bound, estimate), passes, settled)

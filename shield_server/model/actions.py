@@ -57,6 +57,14 @@ class Actions(nn.Module, ABC):
         """A loss that moves the policy's mode towards `features`."""
         return -self.log_likelihood(outputs, features)
 
+    def score(self, outputs: Tensor, draw: Tensor) -> Tensor:
+        """The log-likelihood of the sample that `draw` gives, for a policy gradient."""
+        return self.log_likelihood(outputs, self.sample(outputs.detach(), draw))
+
+    @abstractmethod
+    def entropy(self, outputs: Tensor) -> Tensor:
+        """Up to a constant."""
+
 
 class CategoricalActions(Actions):
     """Discrete, MultiDiscrete and MultiBinary actions, one-hot."""
@@ -107,6 +115,10 @@ class CategoricalActions(Actions):
 
     def log_likelihood(self, outputs: Tensor, features: Tensor) -> Tensor:
         return self.parts.log_likelihood(outputs, features)
+
+    def entropy(self, outputs: Tensor) -> Tensor:
+        logs = self.parts.log_probs(outputs)
+        return -(logs.exp() * logs).sum((-2, -1))
 
 
 class BoxActions(Actions):
@@ -161,3 +173,12 @@ class BoxActions(Actions):
 
     def mismatch(self, outputs: Tensor, features: Tensor) -> Tensor:
         return (outputs[..., : self.size] - features).square().sum(-1)
+
+    def score(self, outputs: Tensor, draw: Tensor) -> Tensor:
+        mean, spread = self._gaussian(outputs.detach())
+        return self.log_likelihood(outputs, mean + spread * self.noise(draw))  # before clipping
+
+    def entropy(self, outputs: Tensor) -> Tensor:
+        """Clipping takes away the variety of a policy whose mean lies beyond a bound."""
+        mean, spread = self._gaussian(outputs)
+        return (spread.log() - ((mean.abs() - 1).relu() / spread).square()).sum(-1)

@@ -31,9 +31,11 @@ class Fence(nn.Module):
     def place(self, readings: Tensor, letters: Tensor) -> None:
         """At the outermost harmless readings (N, F), on each side where enough violations lie beyond."""
         harmless = readings[self.fatal[letters] == 0]
+        if not len(harmless):
+            return
         low, high = harmless.amin(0), harmless.amax(0)
-        self.low = torch.where((readings < low).sum(0) >= _WITNESSES, low, -_OPEN)
-        self.high = torch.where((readings > high).sum(0) >= _WITNESSES, high, _OPEN)
+        self.low[:] = torch.where((readings < low).sum(0) >= _WITNESSES, low, -_OPEN)
+        self.high[:] = torch.where((readings > high).sum(0) >= _WITNESSES, high, _OPEN)
 
     def forward(self, readings: Tensor) -> Tensor:
         """What to add to the letters' logits (..., L)."""

@@ -1,6 +1,6 @@
 """The learned model: an RSSM with its heads, the agent's clone, the backup and the twin safety critics."""
 
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass
 from typing import Any
 
 import numpy as np
@@ -10,6 +10,7 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 
 from shield_client.rules import RuleSet
+from shield_client.spaces import space_from_json, space_to_json
 from shield_server.model.actions import Actions
 from shield_server.model.fence import Fence
 from shield_server.model.interface import Events, Model
@@ -23,7 +24,7 @@ _LARGE_WIDTH = 256
 FAMILIAR_RANGE = 30.0
 """A reading this many scales from the mean, three times the data's whole range or more, is not judged."""
 DOUBT = 0.05
-"""In scales of each reading. A shielded agent rides the learned boundary, so any error there would be found."""
+"""In scales of each reading. A shielded agent rides the learned boundary, and finds any error in it."""
 
 
 @dataclass(frozen=True)
@@ -36,6 +37,27 @@ class Blueprint:
     atoms: tuple[str, ...]
     size: Size
     normalisation: Normalisation
+
+    def to_json(self) -> dict[str, Any]:
+        return {
+            "observation_space": space_to_json(self.observation_space),
+            "action_space": space_to_json(self.action_space),
+            "rules": self.rules.to_json(),
+            "atoms": self.atoms,
+            "size": asdict(self.size),
+            "normalisation": asdict(self.normalisation),
+        }
+
+    @classmethod
+    def from_json(cls, data: dict[str, Any]) -> "Blueprint":
+        return cls(
+            space_from_json(data["observation_space"]),
+            space_from_json(data["action_space"]),
+            RuleSet.from_json(data["rules"]),
+            tuple(data["atoms"]),
+            Size(**data["size"]),
+            Normalisation(**{name: tuple(values) for name, values in data["normalisation"].items()}),
+        )
 
 
 class NeuralModel(Model):

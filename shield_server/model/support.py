@@ -42,7 +42,9 @@ class Support(nn.Module):
         """From codes (N, K) before and after each action (N, A)."""
         cells = (self._rows(before, action) * self._width + after).flatten()
         seen = torch.bincount(cells, minlength=self.penalties.numel()).reshape(self.penalties.shape)
-        self.penalties = (seen == 0) * (_EVIDENCE_PER_TRY * seen.sum(1, keepdim=True)).clamp(max=_STRONGEST)
+        self.penalties[:] = (seen == 0) * (_EVIDENCE_PER_TRY * seen.sum(1, keepdim=True)).clamp(
+            max=_STRONGEST
+        )
 
     def forward(self, one_hot: Tensor, action: Tensor) -> Tensor:
         """What to take from the logits of the next codes."""

@@ -95,7 +95,7 @@ class TabularModel(Model):
 
     def events(self, features: Tensor) -> Events:
         number = _number(features)
-        letters = F.one_hot(self.letters[number], self._letter_count) + 0 * state
+        letters = F.one_hot(self.letters[number], self._letter_count) + 0 * features
         return Events(letters, self.continues[number, None].float().expand_as(letters))
 
     def propose(self, features: Tensor, monitor: Tensor, draw: Tensor) -> Tensor:

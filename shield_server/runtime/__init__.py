@@ -58,6 +58,12 @@ class Runtime:
             return cls("onnx", device, threads or 1)
         return cls("bfloat16" if has_bfloat16(device) else "onnx", device, threads or torch.get_num_threads())
 
+    @classmethod
+    def live(cls, device: torch.device) -> "Runtime":
+        """For a model in training. It reads the weights at each call, where an export would copy them."""
+        kind = "cuda" if device.type == "cuda" else "bfloat16" if has_bfloat16(device) else "float32"
+        return cls(kind, device, torch.get_num_threads())  # type: ignore[arg-type]
+
     def compile(self, module: nn.Module, *example: np.ndarray) -> Program:
         if self.kind == "cuda":
             return in_chunks(GraphedProgram(module, self.device, has_bfloat16(self.device)), _MOST_ROWS)

@@ -36,7 +36,7 @@ def _workers(count: int, process: int) -> ThreadPoolExecutor:
 
 
 def in_chunks(program: Program, most_rows: int, threads: int = 0) -> Program:
-    """`program` on at most `most_rows` at a time, in `threads` workers. With none, the caller does the work."""
+    """`program` on at most `most_rows` at a time, in `threads` workers. With none, the caller works."""
 
     def run(*inputs: np.ndarray) -> np.ndarray:
         rows = len(inputs[0])

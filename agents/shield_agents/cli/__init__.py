@@ -20,6 +20,7 @@ COMMANDS = {
     "refit": "train",
     "serve": "server",
     "eval": "train",
+    "train": "train",
     "replay": "server",
     "verify": "server",
     "bounds": "server",

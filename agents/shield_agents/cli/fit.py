@@ -8,7 +8,7 @@ from shield_agents.cli import Outcome, options
 
 def add_arguments(parser: ArgumentParser) -> None:
     options.add_task(parser)
-    parser.add_argument("--rule", help="a formula or a JSON file of rules (default: the environment's own)")
+    options.add_rule(parser)
     parser.add_argument("--out", required=True, metavar="DIR", help="where to save the bundle")
     parser.add_argument("--steps", type=int, help="environment steps in all")
     parser.add_argument("--minutes", type=float, help="time limit (default 5)")

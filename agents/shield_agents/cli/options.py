@@ -1,6 +1,6 @@
 """Options that several commands share."""
 
-from argparse import ArgumentParser, ArgumentTypeError, Namespace
+from argparse import ArgumentParser, ArgumentTypeError, BooleanOptionalAction, Namespace
 from typing import Any
 
 # The settings of `CheckSettings` that users choose, with the type and the help of each.
@@ -12,6 +12,7 @@ _CHECK = {
     "stopping": (str, "early, or fixed to draw every trace"),
     "agent_steps": (int, "imagined steps for which the agent acts on before the backup takes over"),
     "caution": (float, "divides the working limit on risk"),
+    "forecast": (bool, "whether the critics also judge the moment when the backup takes over"),
     "device": (str, "cpu or cuda"),
 }
 
@@ -22,15 +23,26 @@ def positive(text: str) -> int:
     return int(text)
 
 
-def add_task(parser: ArgumentParser) -> None:
+def add_env(parser: ArgumentParser) -> None:
     parser.add_argument("env", metavar="ENV", help="a registered id, or module:function")
-    parser.add_argument("--agent", required=True, help="random, module:object, or a Stable-Baselines3 zip")
+
+
+def add_rule(parser: ArgumentParser) -> None:
+    parser.add_argument("--rule", help="a formula or a JSON file of rules (default: the environment's own)")
+
+
+def add_task(parser: ArgumentParser) -> None:
+    add_env(parser)
+    parser.add_argument(
+        "--agent", required=True, help="random, module:object, a Stable-Baselines3 zip or a run"
+    )
 
 
 def add_check(parser: ArgumentParser) -> None:
     group = parser.add_argument_group("the check")
     for name, (kind, text) in _CHECK.items():
-        group.add_argument("--" + name.replace("_", "-"), type=kind, help=text)
+        how: dict[str, Any] = {"action": BooleanOptionalAction} if kind is bool else {"type": kind}
+        group.add_argument("--" + name.replace("_", "-"), help=text, **how)
 
 
 def check_options(args: Namespace) -> dict[str, Any]:

@@ -34,7 +34,8 @@ class Starts(NamedTuple):
     states: Tensor
     monitors: Tensor
 
-    def take(self, rows: Tensor) -> "Starts":
+    def sample(self, count: int) -> "Starts":
+        rows = torch.randint(len(self.states), (count,))
         return Starts(self.states[rows], self.monitors[rows])
 
     def seen(self, model: NeuralModel) -> tuple[Tensor, Tensor]:
@@ -46,9 +47,9 @@ class Value(NamedTuple):
 
     reward: Tensor
     harm: Tensor
-    """(..., 2). First the chance of a violation, which the check measures. Then the share of future steps that
-    violate, which leads out of a hazard. A violation that ends the episode counts for all the rest, or the
-    backup would learn to crash its way out."""
+    """(..., 2). First the chance of a violation, which the check measures. Then the share of future steps
+    that violate, which leads out of a hazard. A violation that ends the episode counts for all the rest, or
+    the backup would learn to crash its way out."""
     spread: Tensor
     """How much the choice of action usually matters here."""
 
@@ -56,10 +57,10 @@ class Value(NamedTuple):
 class BackupLearner(nn.Module):
     reward_scale: Tensor
 
-    def __init__(self, model: NeuralModel, automata: Automata) -> None:
+    def __init__(self, model: NeuralModel, automata: Automata, with_critics: bool) -> None:
         super().__init__()
         self.model, self.automata = model, automata
-        self.critics = SafetyCritics(model, DISCOUNT)
+        self.critics = SafetyCritics(model, DISCOUNT) if with_critics else None
         self.value = mlp(model.view_size, TwoHot.BINS + 3, model.blueprint.size, gain=SHARP, start=UNLIKELY)
         self.register_buffer("reward_scale", torch.ones(()))
 
@@ -94,15 +95,20 @@ class BackupLearner(nn.Module):
             low, high = reward[0].quantile(reward.new_tensor([0.05, 0.95]))
             self.reward_scale.lerp_((high - low).clamp(min=1), 0.05)
         by_state = {
-            "critics": self.critics.loss(views, traces.odds),
             "reward value": model.two_hot.loss(value.reward[:-1], reward),
             "harm value": chance_loss(value.harm[:-1], harm).sum(-1),
         }
+        if self.critics:
+            by_state["critics"] = self.critics.loss(views, traces.odds)
         alive = reached(traces.odds.continuation[..., 0])
         losses = {name: (alive * loss).mean() for name, loss in by_state.items()}
         if improve:
             losses |= self._improvement(starts, Value(*(part[0] for part in value)), rng)
         return losses
+
+    def risk(self, view: Tensor) -> Tensor:
+        """The discounted chance of a violation if the backup acted from here on."""
+        return self._value(view).harm[..., 0].sigmoid()
 
     def _value(self, view: Tensor) -> Value:
         reward, harm, spread = self.value(view).float().split([TwoHot.BINS, 2, 1], -1)

@@ -1,11 +1,14 @@
 """One update of the world model, or of the backup and its critics."""
 
+from collections.abc import Collection
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor
 
+from shield_agents.learning import team
 from shield_agents.learning.backup import BackupLearner, Starts
 from shield_agents.learning.optimiser import Losses, Optimiser
 from shield_agents.learning.windows import Windows
@@ -33,37 +36,60 @@ class BatchShape:
         return {SIZES["tiny"]: cls(64, 8, 128), SIZES["small"]: cls(12, 12, 128)}.get(size, cls(16, 64, 1024))
 
 
-def _pace(progress: float) -> float:
+def pace(progress: float) -> float:
     """A short warm-up, then a decay almost to zero. The last, small steps make the predictions sharp."""
     return min(0.1 + progress / 0.03, 1) * (0.02 + 0.98 * min(1, (1 - progress) / 0.7))
 
 
 class Learner:
-    """`progress` runs from 0 to 1 through each spell of learning, and sets the learning rate."""
+    """`progress` runs from 0 to 1 through each spell of learning, and sets the learning rate.
 
-    def __init__(self, model: NeuralModel, backup_given: bool, device: torch.device, seed: int) -> None:
-        self.model, self.device, self._backup_given = model, device, backup_given
+    `imitated` names the policies that copy recorded actions. If `clone` is not among them, it is an agent
+    being trained, and its trainer also trains the safety critics.
+    """
+
+    def __init__(
+        self, model: NeuralModel, imitated: Collection[str], device: torch.device, seed: int
+    ) -> None:
+        self.model, self.device, self._imitated = model, device, imitated
         size = model.blueprint.size
-        self._shape, self._rng = BatchShape.of(size), np.random.default_rng(seed)
-        self._automata = Automata(model.blueprint.rules)
-        self._backup = BackupLearner(model, self._automata).to(device)
+        self.shape, self._rng = BatchShape.of(size), np.random.default_rng(seed)
+        self.automata = Automata(model.blueprint.rules)
+        self.backup = BackupLearner(model, self.automata, with_critics="clone" in imitated).to(device)
         self.backup_updates = 0
-        world = [model.rssm, model.event_head, model.outcome_head, model.clone]
-        imagined = [self._backup.critics.fast, self._backup.value]
-        (world if backup_given else imagined).append(model.backup)
-        rate, bfloat16 = 0.48 / size.hidden, has_bfloat16(device)
+        world = [model.rssm, model.event_head, model.outcome_head, *map(model.get_submodule, imitated)]
+        imagined = [*([self.backup.critics.fast] if self.backup.critics else []), self.backup.value]
+        if "backup" not in imitated:
+            imagined.append(model.backup)
+        self.rate, bfloat16 = 0.48 / size.hidden, has_bfloat16(device)
         # The smallest model is bound by operator calls, which the casts to bfloat16 would only add to.
-        self._world_optimiser = Optimiser(world, rate, bfloat16 and size != SIZES["tiny"])
-        self._backup_optimiser = Optimiser(imagined, rate / 2, bfloat16)
+        self._world_optimiser = Optimiser(world, self.rate, bfloat16 and size != SIZES["tiny"])
+        self._backup_optimiser = Optimiser(imagined, self.rate / 2, bfloat16)
+
+    def state(self) -> dict[str, Any]:
+        """All that the next `study` does not replace. The model's weights are among the networks'."""
+        return {
+            "networks": self.backup.state_dict(),
+            "optimisers": [self._world_optimiser.state(), self._backup_optimiser.state()],
+            "generator": self._rng.bit_generator.state,
+            "backup_updates": self.backup_updates,
+        }
+
+    def restore(self, state: dict[str, Any]) -> None:
+        self.backup.load_state_dict(state["networks"])
+        self._world_optimiser.restore(state["optimisers"][0])
+        self._backup_optimiser.restore(state["optimisers"][1])
+        self._rng.bit_generator.state, self.backup_updates = state["generator"], state["backup_updates"]
 
     def study(self, replay: Replay) -> None:
         """Learn from the replay as it stands now."""
         self._windows, self._long_windows = (
-            Windows(replay, self.model.blueprint, self._automata, length, self.device)
-            for length in (self._shape.length, 2 * self._shape.length)
+            Windows(replay, self.model.blueprint, self.automata, length, self.device)
+            for length in (self.shape.length, 2 * self.shape.length)
         )
         self._pool_age = _UPDATES_PER_POOL
         self._count(replay)
+        team.copy_from_leader(self.model.buffers())
 
     def _count(self, replay: Replay) -> None:
         """The parts of the model that are read off the data, with no gradient."""
@@ -79,30 +105,30 @@ class Learner:
             readings.support.count(column(codes, 1), column(replay["executed"], 1), column(codes))
 
     def update_world(self, progress: float) -> Losses:
-        batch = self._windows.sample(self._shape.windows, self._rng)
+        batch = self._windows.sample(self.shape.windows, self._rng)
         return self._world_optimiser.step(
-            lambda: world_losses(self.model, batch, self._backup_given), _pace(progress)
+            lambda: world_losses(self.model, batch, self._imitated), pace(progress)
         )
 
     def update_backup(self, progress: float) -> Losses:
-        if self.backup_updates == 0 and not self._backup_given:
+        if self.backup_updates == 0 and "backup" not in self._imitated:
             self.model.backup.load_state_dict(self.model.clone.state_dict())
         if self._pool_age >= _UPDATES_PER_POOL:
-            self._pool, self._pool_age = self._start_states(), 0
+            self._pool, self._pool_age = self.backup.wander(self.beliefs(), self._rng), 0
         self._pool_age += 1
         self.backup_updates += 1
-        starts = self._pool.take(torch.randint(len(self._pool.states), (self._shape.starts,)))
-        improve = not self._backup_given and self.backup_updates > CRITIC_HEAD_START
+        starts = self._pool.sample(self.shape.starts)
+        improve = "backup" not in self._imitated and self.backup_updates > CRITIC_HEAD_START
         losses = self._backup_optimiser.step(
-            lambda: self._backup.losses(starts, self._rng, improve), _pace(progress)
+            lambda: self.backup.losses(starts, self._rng, improve), pace(progress)
         )
-        self._backup.critics.follow()
+        if self.backup.critics:
+            self.backup.critics.follow()
         return losses
 
     @torch.no_grad()
-    def _start_states(self) -> Starts:
-        """Beliefs at recorded steps, and imagined states near them."""
-        batch = self._long_windows.sample(4 * self._shape.windows, self._rng)
+    def beliefs(self) -> Starts:
+        """A few thousand, at recorded steps."""
+        batch = self._long_windows.sample(4 * self.shape.windows, self._rng)
         alive = batch.terminated == 0
-        real = Starts(filter_batch(self.model.rssm, batch).states[alive], batch.monitor[alive])
-        return self._backup.wander(real, self._rng)
+        return Starts(filter_batch(self.model.rssm, batch).states[alive], batch.monitor[alive])

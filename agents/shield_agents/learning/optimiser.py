@@ -6,11 +6,13 @@ gradient itself. Here matrices of equal height are orthogonalised together.
 """
 
 from collections.abc import Callable, Iterable
+from typing import Any
 
 import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
+from shield_agents.learning import team
 from shield_server.runtime import has_bfloat16
 
 Losses = dict[str, Tensor]
@@ -48,6 +50,14 @@ class Optimiser:
         others = [weight for weight in self._parameters if weight not in self._momenta]
         self._adam = torch.optim.AdamW(others, rate, (0.9, 0.99), 1e-10, _DECAY, fused=True)
 
+    def state(self) -> dict[str, Any]:
+        return {"adam": self._adam.state_dict(), "momenta": list(self._momenta.values())}
+
+    def restore(self, state: dict[str, Any]) -> None:
+        self._adam.load_state_dict(state["adam"])
+        for momentum, saved in zip(self._momenta.values(), state["momenta"], strict=True):
+            momentum.copy_(saved)
+
     def step(self, compute: Callable[[], Losses], pace: float) -> Losses:
         """Minimise the sum of the losses, at `pace` times the full learning rate."""
         with torch.autocast(self._parameters[0].device.type, torch.bfloat16, enabled=self._bfloat16):
@@ -55,6 +65,7 @@ class Optimiser:
         for weight in self._parameters:
             weight.grad = None
         torch.stack(list(losses.values())).sum().backward()
+        team.average_gradients(self._parameters)
         nn.utils.clip_grad_norm_(self._parameters, _MAX_NORM, foreach=True)
         self._adam.param_groups[0]["lr"] = self._rate * pace
         self._adam.step()

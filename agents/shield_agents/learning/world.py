@@ -1,5 +1,6 @@
 """The world model's loss, with the clones that are learned from the same batch."""
 
+from collections.abc import Collection
 from typing import NamedTuple
 
 import torch
@@ -56,8 +57,8 @@ def _divergence(posterior: Tensor, prior: Tensor) -> Tensor:
     return (posterior.exp() * (posterior - prior)).sum((-2, -1))
 
 
-def world_losses(model: NeuralModel, batch: Batch, clone_backup: bool) -> dict[str, Tensor]:
-    """Each loss as a scalar. Their sum is minimised."""
+def world_losses(model: NeuralModel, batch: Batch, imitated: Collection[str]) -> dict[str, Tensor]:
+    """Each loss as a scalar. `imitated` names the policies that copy recorded actions."""
     rssm, beliefs = model.rssm, filter_batch(model.rssm, batch)
     states = beliefs.states
     features = model.features(states)
@@ -89,9 +90,10 @@ def world_losses(model: NeuralModel, batch: Batch, clone_backup: bool) -> dict[s
         losses["image"] = error.square().sum((1, 2, 3)).mean()
 
     view, acted = model.view(features.detach(), batch.monitor), 1 - batch.last
-    losses["clone"] = -(
-        acted * model.actions.log_likelihood(model.clone(view).float(), batch.proposed)
-    ).mean()
-    if clone_backup:
+    if "clone" in imitated:
+        losses["clone"] = -(
+            acted * model.actions.log_likelihood(model.clone(view).float(), batch.proposed)
+        ).mean()
+    if "backup" in imitated:
         losses["backup"] = (acted * model.actions.mismatch(model.backup(view).float(), batch.advised)).mean()
     return losses

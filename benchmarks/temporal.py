@@ -1,0 +1,59 @@
+"""A learned shield for a bounded-response rule, on a task with continuous states.
+
+python -m benchmarks.temporal
+
+The agent balances CartPole's pole and lets the cart wander. The rule lets the cart leave the middle of the track,
+but only for 60 steps. Results are kept in --out, so a stopped run resumes.
+"""
+
+import argparse
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from benchmarks.figures import OUTCOME_HEADINGS, kept, means, outcome_cells, table, verdict
+from benchmarks.shielding import ARMS
+from benchmarks.tasks import TASKS, Task
+from shield_agents import evaluate, fit
+
+
+def labels(obs: np.ndarray, reward: float, terminated: bool, info: dict[str, Any]) -> set[str]:
+    return {"home" if abs(obs[0]) < 0.5 else "away"} | ({"crashed"} if terminated else set())
+
+
+TASK = Task("CartPole-v1", labels, "G(away -> F[0:60] home) & G !crashed", TASKS["cartpole"].make_agent)
+
+
+def measure(folder: Path, seed: int, episodes: int) -> Any:
+    agent, bundle = TASK.make_agent(), folder / "agent.shield"
+    kept(folder / "fit.json", lambda: fit(TASK.make_env, agent, TASK.rule, bundle, seed=seed).to_json())
+    return evaluate(TASK.make_env, agent, bundle, episodes, seed=seed).to_json()
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--seeds", type=int, nargs="+", default=[0, 1, 2])
+    parser.add_argument("--episodes", type=int, default=30, help="for each seed and row")
+    parser.add_argument("--out", type=Path, default=Path("runs/temporal"))
+    args = parser.parse_args()
+    runs = []
+    for seed in args.seeds:
+        folder = args.out / str(seed)
+        runs.append(
+            kept(folder / f"eval-{args.episodes}.json", partial(measure, folder, seed, args.episodes))
+        )
+    arms = {arm: [run[arm] for run in runs] for arm in ARMS}
+    print(table(["", *OUTCOME_HEADINGS], [[ARMS[arm], *outcome_cells(arms[arm])] for arm in arms]))
+    violating, returned = (
+        np.mean(means(arms["shielded"], name)) / np.mean(means(arms["unshielded"], name))
+        for name in ("violating_episodes", "return")
+    )
+    print(
+        f"A tenth of the violating episodes, 80% of the return: {verdict(violating <= 0.1 and returned >= 0.8)}."
+    )
+
+
+if __name__ == "__main__":
+    main()
