@@ -2,7 +2,7 @@
 
 python -m benchmarks.temporal
 
-The agent balances CartPole's pole and lets the cart wander. The rule lets the cart leave the middle of the track,
+The agent balances CartPole's pole and lets the cart wander. The rule lets the cart leave the track's middle,
 but only for 60 steps. Results are kept in --out, so a stopped run resumes.
 """
 
@@ -50,9 +50,7 @@ def main() -> None:
         np.mean(means(arms["shielded"], name)) / np.mean(means(arms["unshielded"], name))
         for name in ("violating_episodes", "return")
     )
-    print(
-        f"A tenth of the violating episodes, 80% of the return: {verdict(violating <= 0.1 and returned >= 0.8)}."
-    )
+    print(f"A tenth of the violations, 80% of the return: {verdict(violating <= 0.1 and returned >= 0.8)}.")
 
 
 if __name__ == "__main__":

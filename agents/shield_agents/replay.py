@@ -55,7 +55,7 @@ class Replay:
     def trim(self, rows: int) -> None:
         """Drop the oldest episodes, but never the newest, until at most `rows` are left."""
         starts = np.flatnonzero(self["first"])
-        cut = starts[min(np.searchsorted(starts, self._rows - rows), len(starts) - 1)]
+        cut = starts[min(int(np.searchsorted(starts, self._rows - rows)), len(starts) - 1)]
         for column in self._columns.values():
             for start in range(cut, self._rows if cut else 0, max(cut, 1)):  # in parts that do not overlap
                 part = column[start : min(start + cut, self._rows)]

@@ -72,7 +72,7 @@ def _averaging(length: int) -> np.ndarray:
     return np.eye(length, dtype=np.float32).repeat(SIDE, 0).reshape(SIDE, length, length).mean(1)
 
 
-class Atari(gym.Env[np.ndarray, int]):
+class Atari(gym.Env[np.ndarray, Any]):
     """All 18 actions. A step is `repeat` frames, and has every atom that held in one of them."""
 
     metadata = {"render_modes": ["rgb_array"], "render_fps": 15}  # noqa: RUF012
@@ -102,7 +102,7 @@ class Atari(gym.Env[np.ndarray, int]):
         # All chance comes from this environment's own generator, so a seed and the actions fix an episode.
         self._ale.setInt("random_seed", 0)
         self._ale.setFloat("repeat_action_probability", 0)
-        self._ale.loadROM(roms.get_rom_path(self._game.rom))
+        self._ale.loadROM(str(roms.get_rom_path(self._game.rom)))
         self._ale.reset_game()
         self._start, self._start_screen = self._ale.cloneState(include_rng=True), self._ale.getScreenRGB()
         self._actions = self._ale.getLegalActionSet()

@@ -87,7 +87,7 @@ class Observations:
                 f"the observation has {features} numbers and classes, over the limit of {MAX_FEATURES}; "
                 "give images as uint8"
             )
-        self.blank = Observation(
+        self.blank: Observation[Any] = Observation(
             np.zeros(self.vector_size, np.float32),
             np.zeros(len(self.classes), np.int64),
             np.zeros((self.channels, IMAGE_SIDE, IMAGE_SIDE), np.uint8),
@@ -96,7 +96,7 @@ class Observations:
     def pack(self, value: Any) -> Observation[np.ndarray]:
         """Flatten a value that conforms to the space."""
         values = leaf_values(self.space, value)
-        vector, codes, image = self.blank.vector, self.blank.codes, self.blank.image
+        vector, codes, image = self.blank
         if self._vectors:
             vector = np.concatenate([values[i] for i in self._vectors], axis=None, dtype=np.float32)
         if self._codes:

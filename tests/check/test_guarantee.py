@@ -44,7 +44,7 @@ def test_exact_chance_of_a_false_approval(limit, margin):
         hits = np.arange(min(count, int(limit * count) + 1))
         risks = (np.arange(count) < hits[:, None]).astype(float)[..., None]
         verdict = rule.judge(risks, 0 * risks)
-        passing = hits[verdict.passes[:, 0]]
+        passing = hits[verdict.passes[:, 0]]  # even where the rule would draw on, so an upper bound
         approved += open_hits[passing].sum()
         open_hits[passing] = 0
         drawn, count = count, 2 * count

@@ -33,6 +33,8 @@ class Outcome(NamedTuple):
     data: dict[str, Any]
     text: str
     status: int = 0
+    silent: bool = False
+    """Under `torchrun`, only the first process prints."""
 
 
 class _Parser(argparse.ArgumentParser):
@@ -72,7 +74,8 @@ def main(argv: Sequence[str] | None = None) -> int:
         return _fail(args, str(error), 2)
     except KeyboardInterrupt:
         return _fail(args, "interrupted", 130)
-    print(json.dumps(outcome.data, allow_nan=False) if args.json else outcome.text)
+    if not outcome.silent:
+        print(json.dumps(outcome.data, allow_nan=False) if args.json else outcome.text)
     return outcome.status
 
 

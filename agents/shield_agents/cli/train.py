@@ -1,5 +1,6 @@
 """Train an agent from nothing, or resume a run."""
 
+import os
 from argparse import ArgumentParser, Namespace
 from dataclasses import fields
 
@@ -30,4 +31,4 @@ def run(args: Namespace) -> Outcome:
     names = [*(setting.name for setting in fields(TrainSettings)), "seed", "preset", "config", "device"]
     given = {name: value for name in names if (value := getattr(args, name)) is not None}
     result = train(load_env(args.env), args.out, rule=load_rule(args.rule), **given)
-    return Outcome(result.to_json(), str(result))
+    return Outcome(result.to_json(), str(result), silent=os.environ.get("RANK", "0") != "0")

@@ -45,7 +45,9 @@ class Crew:
 
     def state(self) -> dict[str, Any]:
         """An environment cannot be saved, but its seed and its actions lead back to where it was."""
-        actions = [[rows["proposed"], rows["executed"]] if len(rows) else [[], []] for rows in self._rows]
+        actions: list[Any] = [
+            [rows["proposed"], rows["executed"]] if len(rows) else [[], []] for rows in self._rows
+        ]
         return {"replay": self.replay.state(), "numbers": self.numbers, "actions": actions}
 
     def restore(self, state: dict[str, Any]) -> None:

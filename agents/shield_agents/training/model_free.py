@@ -72,13 +72,12 @@ class _Transitions(PrioritizedReplayBuffer):
         super().__init__(size, alpha=0.5, beta=0.5)
 
     @classmethod
-    def of(cls, replay: Replay) -> "_Transitions":
+    def of(cls, replay: Replay, reward_limit: float) -> "_Transitions":
         rows = np.flatnonzero(~replay["last"])
         reward, terminated, done = (replay[name][rows + 1] for name in ("reward", "terminated", "last"))
         action = replay["executed"][rows].argmax(1)
-        view: Any = cls.from_data(
-            rows, action, reward.astype(float), terminated, done & ~terminated, done, rows + 1
-        )
+        reward = reward.astype(float).clip(-reward_limit, reward_limit)
+        view: Any = cls.from_data(rows, action, reward, terminated, done & ~terminated, done, rows + 1)
         view.last_index[0] = len(rows) - 1
         view.replay, view.rows = replay, rows
         view.starts = np.maximum.accumulate(np.arange(len(replay)) * replay["first"])
@@ -138,13 +137,13 @@ class _ModelFree(Trainee):
         return frames, np.eye(self._count, dtype=np.float32)[actions]
 
     def learn(self, replay: Replay, updates: int, progress: float) -> Losses:
-        transitions, self._progress = _Transitions.of(replay), progress
+        transitions, self._progress = _Transitions.of(replay, self._settings.reward_limit), progress
         known = self._priorities[replay.dropped - self._dropped :]
         priorities = np.concatenate([known, np.full(len(replay) - len(known), known.max(initial=1))])
         everything = np.arange(len(transitions))
         transitions.weight[everything] = priorities[transitions.rows]
         if not self.prioritised:
-            transitions.update_weight = lambda *_: None  # type: ignore[method-assign,assignment]
+            transitions.update_weight = lambda *_: None  # type: ignore[method-assign]
         count = max(updates * self._settings.steps_per_update // _STEPS_PER_UPDATE, 1)
         with policy_within_training_step(self._algorithm.policy):
             losses = [self._algorithm.update(transitions, _BATCH).loss for _ in range(count)]

@@ -25,7 +25,6 @@ from shield_server.model.neural import Blueprint
 from shield_server.model.sizes import Size
 
 _ROUND_STEPS = 200
-_FIRST_UPDATES = 200
 
 
 class Training:
@@ -99,7 +98,7 @@ class Training:
         if self.trainee is None:
             self._build(Blueprint.from_json(team.gather(self._design().to_json())[0]))
         assert self.trainee
-        due = max(self.step // self._settings.steps_per_update, _FIRST_UPDATES) - self._updates
+        due = max(self.step // self._settings.steps_per_update, self._settings.first_updates) - self._updates
         updates = max(due, 1)
         self._updates += updates
         losses = self.trainee.learn(self._crew.replay, updates, min(self.step / self._settings.steps, 1))

@@ -17,7 +17,9 @@ _MAX_FILE_BYTES = 2**16
 _PAPER = {"envs": 8, "replay_size": 1_000_000, "discount": 0.997, "entropy": 3e-4}
 PRESETS: dict[str, dict[str, Any]] = {
     "cpu": {},
-    "atari": _PAPER | {"size": "XL", "steps": 10_000_000, "steps_per_update": 16, "penalty": "none"},
+    "atari": _PAPER
+    | {"value_limit": 10, "reward_limit": 1}
+    | {"size": "XL", "steps": 10_000_000, "steps_per_update": 16, "penalty": "none"},
     "safety-gym": _PAPER | {"size": "L", "steps": 500_000, "steps_per_update": 2},
 }
 
@@ -35,6 +37,7 @@ class TrainSettings:
     steps: int = _setting(10_000, "environment steps in all; rainbow and iqn take four times the default")
     envs: int = _setting(4, "environments in each process", high=1024)
     prefill: int = _setting(500, "random steps at the start")
+    first_updates: int = _setting(200, "updates before the policy first acts")
     steps_per_update: int = _setting(10, "environment steps for each update of the model")
     replay_size: int = _setting(200_000, "steps kept in each process", low=1000)
     size: str = _setting("auto", "tiny, small, medium, or DreamerV3's XS, S, M, L or XL")
@@ -44,6 +47,7 @@ class TrainSettings:
         0.1, "the discounted cost that lagrangian allows; a violation costs 10", low=0
     )
     value_limit: float = _setting(100.0, "the largest return that rainbow can represent", low=1e-3)
+    reward_limit: float = _setting(1e12, "rainbow and iqn clip rewards to this size", low=1e-3)
     checkpoint_seconds: float = _setting(60.0, "time between checkpoints", low=0)
 
     def __post_init__(self) -> None:
