@@ -60,6 +60,8 @@ class Decision:
     model: str
     rule: str | None = None
     """The name of the rule that refused the proposal."""
+    drift: bool = False
+    """The environment has lately not behaved as the model predicts, so `risk` may be wrong."""
 
 
 @dataclass(frozen=True)

@@ -210,6 +210,7 @@ def decision_to_wire(decision: Decision) -> dict[str, Any]:
         "latent": decision.latent,
         "model": decision.model,
         "rule": decision.rule,
+        "drift": bool(decision.drift),
     }
 
 
@@ -228,6 +229,7 @@ def decision_from_wire(form: Any) -> Decision:
         latent=_bytes(form.get("latent"), "latent"),
         model=_typed(form, "model", str),
         rule=_typed(form, "rule", str, type(None)),
+        drift=_flag(form.get("drift"), "drift"),
     )
 
 

@@ -10,6 +10,7 @@ from shield_client.errors import ShieldError
 from shield_client.interface import Decision, Description, Query, Shield
 from shield_client.rules import RuleSet
 from shield_server.bundle import load_bundle
+from shield_server.check import drift
 from shield_server.check.engine import UNJUDGED, Beliefs, Engine, Ruling
 from shield_server.check.settings import CheckSettings
 from shield_server.model.interface import Model
@@ -69,7 +70,7 @@ class EmbeddedShield(Shield):
     def _decide(self, tracks: list[Track], forced: list[bool]) -> list[Decision]:
         beliefs = self.tracker.absorb(tracks)
         proposals = np.array([self._actions.encode(track.proposal) for track in tracks])
-        familiar = self.engine.model.familiar(beliefs.states)
+        familiar = self.engine.model.readable(beliefs.states) & [track.familiar for track in tracks]
         rulings: dict[int, Ruling] = {}
         if judged := [row for row, force in enumerate(forced) if familiar[row] and not force]:
             rulings.update(
@@ -84,9 +85,9 @@ class EmbeddedShield(Shield):
         ]
 
     def _tamed(self, beliefs: Beliefs) -> Beliefs:
-        """Unfamiliar states pulled towards zero until the backup can read them."""
+        """Extreme states pulled towards zero until the backup can read them."""
         states = beliefs.states.copy()
-        while (wild := ~self.engine.model.familiar(states) & states.any(-1)).any():
+        while (wild := ~self.engine.model.readable(states) & states.any(-1)).any():
             states[wild] = np.trunc(states[wild] / 2)
         return beliefs._replace(states=states)
 
@@ -109,6 +110,7 @@ class EmbeddedShield(Shield):
             latent=self.tracker.latent(track, state, features),
             model=self._hash,
             rule=self._rules.reported_name(score.rule) if score.traces and not score.passed else None,
+            drift=track.surprises >= drift.ALARM,
         )
 
 

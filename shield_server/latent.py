@@ -9,7 +9,7 @@ import numpy as np
 from shield_client.errors import InvalidRequest
 
 _VERSION = 1
-_HEADER = struct.Struct("<B8s8sQHI")  # version, model, rules, key, number of rules, action features
+_HEADER = struct.Struct("<B8s8sQ?BHI")  # version, the first five fields, and the lengths of the next two
 _CHECKSUM = 8
 
 
@@ -19,16 +19,18 @@ class Latent:
     rules: bytes
     key: int
     """The source of this belief's random draws. It never depends on a proposed action."""
+    familiar: bool
+    surprises: int
+    """The drift monitor's tally."""
     automata: tuple[int, ...]
     action: np.ndarray
     state: np.ndarray
 
     def to_bytes(self) -> bytes:
+        scalars = self.model, self.rules, self.key, self.familiar, self.surprises
         body = b"".join(
             (
-                _HEADER.pack(
-                    _VERSION, self.model, self.rules, self.key, len(self.automata), len(self.action)
-                ),
+                _HEADER.pack(_VERSION, *scalars, len(self.automata), len(self.action)),
                 struct.pack(f"<{len(self.automata)}I", *self.automata),
                 self.action.astype("<f4").tobytes(),
                 self.state.astype("<f4").tobytes(),
@@ -46,7 +48,9 @@ class Latent:
         if blake2b(body, digest_size=_CHECKSUM).digest() != data[-_CHECKSUM:]:
             raise InvalidRequest("latent: corrupted or cut short (its checksum does not match)")
         try:
-            version, model, rules, key, rule_count, action_size = _HEADER.unpack_from(body)
+            version, model, rules, key, familiar, surprises, rule_count, action_size = _HEADER.unpack_from(
+                body
+            )
             automata = struct.unpack_from(f"<{rule_count}I", body, _HEADER.size)
             numbers = np.frombuffer(body, "<f4", offset=_HEADER.size + 4 * rule_count)
         except (struct.error, ValueError):
@@ -55,4 +59,6 @@ class Latent:
             raise InvalidRequest(f"latent: unknown version {version}")
         if not np.isfinite(numbers).all():
             raise InvalidRequest("latent: holds a number that is not finite")
-        return cls(model, rules, key, automata, numbers[:action_size], numbers[action_size:])
+        return cls(
+            model, rules, key, familiar, surprises, automata, numbers[:action_size], numbers[action_size:]
+        )

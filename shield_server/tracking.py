@@ -10,6 +10,7 @@ from shield_client.errors import InvalidRequest, StaleLatent
 from shield_client.interface import Query
 from shield_client.rules import RuleSet
 from shield_client.spaces import conform
+from shield_server.check import drift
 from shield_server.check.engine import Beliefs, Engine
 from shield_server.latent import Latent
 from shield_server.model.observations import Observation
@@ -26,6 +27,8 @@ class Track:
     automata: tuple[int, ...]
     key: int
     fresh: bool
+    familiar: bool = True
+    surprises: int = 0
     pending: list[tuple[np.ndarray, Observation[np.ndarray], int]] = field(default_factory=list)
     """For each step: the action that led to it, its observation and its key."""
 
@@ -67,16 +70,22 @@ class Tracker:
             actions, observations, keys = zip(*(tracks[row].pending[step] for row in rows), strict=True)
             first = np.array([[step == 0 and tracks[row].fresh] for row in rows], np.float32)
             stacked = Observation(*map(np.array, zip(*observations, strict=True)))
-            after = self._engine.observe(
+            after, familiar, surprising = self._engine.observe(
                 states[rows], np.array(actions), first, np.array(keys, np.uint64), stacked
             )
             # An overflow must mark this state as unfamiliar without spoiling the rest of the episode.
             states[rows] = np.fmax(np.fmin(after, _LARGEST_STATE), -_LARGEST_STATE)
+            for row, known, surprised in zip(rows, familiar.tolist(), surprising.tolist(), strict=True):
+                tracks[row].familiar, tracks[row].surprises = (
+                    known,
+                    drift.tally(tracks[row].surprises, surprised),
+                )
         monitors = self._engine.automata.monitors([track.automata for track in tracks])
         return Beliefs(states, monitors, np.array([track.key for track in tracks], np.uint64))
 
     def latent(self, track: Track, state: np.ndarray, action: np.ndarray) -> bytes:
-        return Latent(self._stamp, self._rules.digest, track.key, track.automata, action, state).to_bytes()
+        carried = track.key, track.familiar, track.surprises, track.automata
+        return Latent(self._stamp, self._rules.digest, *carried, action, state).to_bytes()
 
     def _resume(self, latent: Latent | None, query: Query, proposal: Any) -> tuple[Track, np.ndarray]:
         """The track as the latent left it, and the action that was returned with it."""
@@ -98,7 +107,8 @@ class Tracker:
             return Track(proposal, self._no_state, automata, latent.key, True), self._no_action
         if (len(latent.state), len(latent.action)) != (len(self._no_state), len(self._no_action)):
             raise InvalidRequest("latent: its size does not fit the model")
-        return Track(proposal, latent.state, automata, latent.key, False), latent.action
+        track = Track(proposal, latent.state, automata, latent.key, False, latent.familiar, latent.surprises)
+        return track, latent.action
 
     def _action(self, action: Any, name: str) -> np.ndarray:
         return self._model.actions.encode(conform(self._model.actions.space, action, name))

@@ -6,6 +6,7 @@ import warnings
 from collections.abc import Callable
 from copy import deepcopy
 from dataclasses import replace
+from functools import cache
 from pathlib import Path
 from typing import Any
 
@@ -14,11 +15,11 @@ import gymnasium as gym
 from shield_agents import findings, preparation
 from shield_agents.agent import seeded
 from shield_agents.budget import Budget
-from shield_agents.episodes import Episode, open_env
+from shield_agents.episodes import open_env
 from shield_agents.fieldwork import Fieldwork
 from shield_agents.findings import FitResult, FitWarning
 from shield_agents.learning.learner import Learner
-from shield_agents.margins import Margin, choose_margin
+from shield_agents.margins import choose_margin
 from shield_agents.replay import Replay, replay_path
 from shield_client.errors import UsageError
 from shield_client.rules import RuleLike, RuleSet
@@ -75,12 +76,10 @@ def fit(
                     run.collect_behind(_shield(learner, _hasty(checking, rules)), f"round {stage}")
 
             # Nothing is learned from here on, so the shield that is saved is the one that was tried.
-            def with_margin(margin: Margin) -> list[Episode]:
-                return run.try_out(_shield(learner, checking.updated(**margin._asdict())))
-
-            chosen = choose_margin(with_margin, unshielded, settings)
+            shield = cache(lambda margin: _shield(learner, checking.updated(**margin._asdict())))
+            chosen = choose_margin(lambda margin: run.try_out(shield(margin)), unshielded, settings)
+            evaluation = run.evaluate(shield(chosen))
             checking = checking.updated(**chosen._asdict())
-            evaluation = run.evaluate(_shield(learner, checking))
     notes = findings.data_warnings(rules, run.replay) + findings.result_warnings(evaluation)
     if budget.cut_short and notes:
         notes.append(f"the limit of {minutes:g} minutes cut the fit short; allow more minutes")
@@ -112,7 +111,8 @@ def refit(
         model = NeuralModel(replace(old.model.blueprint, rules=rules, atoms=preparation.atoms(rules, replay)))
         model.rssm.load_state_dict(old.model.rssm.state_dict())
         learner = Learner(model, _imitated(replay["advised"].any()), choose_device(device), seed)
-        _learn(learner, replay, budget, 4 * len(replay) / DEFAULT_STEPS, 1, "new rule")
+        for stage in range(1, _ROUNDS + 1):
+            _learn(learner, replay, budget, len(replay) / DEFAULT_STEPS, 1 / _ROUNDS, f"round {stage}")
     notes = tuple(findings.data_warnings(rules, replay))
     return _save(FitResult(Path(out), checking, 0, 0, budget.elapsed, None, notes), learner, replay)
 
@@ -142,14 +142,16 @@ def _learn(learner: Learner, replay: Replay, budget: Budget, effort: float, time
     learner.study(replay)
     effort = max(effort, math.sqrt(effort))  # Little data still needs many updates.
     spells = {
-        "model": (learner.update_world, _WORLD_UPDATES),
-        "backup": (learner.update_backup, _BACKUP_UPDATES),
+        "model": (learner.update_world, _WORLD_UPDATES * effort),
+        # However little data there is, the critics need this long to forget the untrained backup's risk.
+        "backup": (learner.update_backup, _BACKUP_UPDATES * max(effort, 0.4)),
     }
     for part, (update, count) in spells.items():
-        with budget.phase(f"{name}: learning the {part}", count * effort, time / 2, "update") as phase:
+        with budget.phase(f"{name}: learning the {part}", count, time / 2, "update") as phase:
             while phase.open:
                 update(phase.progress)
                 phase.advance()
+    learner.calibrate()
 
 
 def _shield(learner: Learner, settings: CheckSettings) -> EmbeddedShield:

@@ -56,8 +56,8 @@ class NoisyAgent(Model):
     def tail(self, features: Tensor, monitor: Tensor) -> Tensor:
         raise UsageError("latent shielding has no critics")
 
-    def familiar(self, states: np.ndarray) -> np.ndarray:
-        return self.model.familiar(states)
+    def readable(self, states: np.ndarray) -> np.ndarray:
+        return self.model.readable(states)
 
 
 class LatentShield(EmbeddedShield):

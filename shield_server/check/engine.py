@@ -1,13 +1,14 @@
 """The check itself: judge proposals by imagined traces, and choose overrides."""
 
 from dataclasses import dataclass, replace
+from functools import cache
 from typing import NamedTuple
 
 import numpy as np
 
 from shield_client.interface import Reason
 from shield_client.rules import RuleSet
-from shield_server.check import draws
+from shield_server.check import draws, planner
 from shield_server.check.automata import Automata
 from shield_server.check.rollout import Observe, Rescue, Rollout
 from shield_server.check.settings import CheckSettings
@@ -17,9 +18,12 @@ from shield_server.model.observations import Observation
 from shield_server.runtime import Program, Runtime
 
 ALTERNATIVES = 8
+_NEARER = (1 / 3, 2 / 3)  # of the way from the proposal to the backup's action
+_TRACES_PER_PLAN = 4
 _MOST_ROWS = 2**16
 # Shares of the error rate. Together they bound the chance that any unsafe action passes in one decision.
-_PROPOSAL_SHARE, _BACKUP_SHARE, _ALTERNATIVE_SHARE = 0.5, 0.4, 0.1 / (ALTERNATIVES + 1)
+_PROPOSAL_SHARE, _BACKUP_SHARE = 0.5, 0.4
+_ALTERNATIVE_SHARE = 0.1 / (ALTERNATIVES + 1 + len(_NEARER))
 
 
 class Beliefs(NamedTuple):
@@ -73,14 +77,17 @@ class Engine:
         observation = [np.array([part] * 2) for part in model.observations.blank]
         self._observe = runtime.compile(Observe(model), state, action, first, draw, *observation)
         self._rescue = runtime.compile(Rescue(model), state, monitor, draw)
-        example = (state, monitor, action, np.zeros((2, 2 * self.horizon), np.int64))
-        rollouts = {
-            steps: runtime.compile(
-                Rollout(model, self.automata, steps, settings.critics, settings.forecast), *example
-            )
-            for steps in {0, settings.agent_steps}
-        }
-        self._agent_continues, self._backup_continues = rollouts[settings.agent_steps], rollouts[0]
+
+        @cache
+        def rollout(agent_steps: int, planned: int) -> Program:
+            forecast = settings.forecast and planned == 1
+            module = Rollout(model, self.automata, agent_steps, settings.critics, forecast)
+            noise = np.zeros((2, 2 * self.horizon), np.int64)
+            return runtime.compile(module, state, monitor, np.tile(action, planned), noise)
+
+        self._agent_continues, self._backup_continues = rollout(settings.agent_steps, 1), rollout(0, 1)
+        self._plan_continues = rollout(0, planner.STEPS) if settings.correction == "planner" else None
+        self._nearer = () if settings.correction == "backup" else _NEARER
 
     def observe(
         self,
@@ -89,8 +96,11 @@ class Engine:
         first: np.ndarray,
         keys: np.ndarray,
         observations: Observation[np.ndarray],
-    ) -> np.ndarray:
-        return self._observe(states, actions, first, draws.draws(keys, draws.OBSERVE, 1)[:, 0], *observations)
+    ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """The next beliefs, which of them are familiar, and which steps were surprising."""
+        draw = draws.draws(keys, draws.OBSERVE, 1)[:, 0]
+        outputs = self._observe(states, actions, first, draw, *observations)
+        return outputs[:, :-2], outputs[:, -2] < 1, ~(outputs[:, -1] <= 0) & (first[:, 0] == 0)
 
     def rescue(self, beliefs: Beliefs) -> np.ndarray:
         return self._rescue(
@@ -113,8 +123,62 @@ class Engine:
         return rulings
 
     def _override(self, beliefs: Beliefs, proposals: np.ndarray, refusals: list[Score]) -> list[Ruling]:
-        """Try the backup's action, then others. The backup continues after each, as after an override."""
         backups = self.rescue(beliefs)
+        if self._plan_continues:
+            backups = np.stack(
+                [self._plan(beliefs.take([i]), backups[i], proposals[i]) for i in range(len(backups))]
+            )
+        rulings = self._nudge(beliefs, proposals, backups, refusals)
+        if rest := [row for row in range(len(backups)) if row not in rulings]:
+            cases = beliefs.take(rest), proposals[rest], backups[rest], [refusals[row] for row in rest]
+            rulings.update(zip(rest, self._take_over(*cases), strict=True))
+        return [rulings[row] for row in range(len(backups))]
+
+    def _plan(self, belief: Beliefs, backup: np.ndarray, proposal: np.ndarray) -> np.ndarray:
+        """The search has draws of its own, so that the check of its result is not flattered."""
+        rng = np.random.default_rng([int(belief.keys[0]), 1])
+        belief = belief._replace(keys=rng.integers(2**64, size=1, dtype=np.uint64))
+
+        def danger(plans: np.ndarray) -> np.ndarray:
+            assert self._plan_continues
+            traces = self._sample(
+                self._plan_continues, belief.take([0] * len(plans)), plans, 0, _TRACES_PER_PLAN
+            )
+            return self._danger(traces[..., : len(self.limits)].mean(1), traces)
+
+        price = float(self.proposal_rule.working_limit.min()) / 10
+        return planner.plan(self.model.actions, danger, np.nan_to_num(backup), proposal, price, rng)
+
+    def _nudge(
+        self, beliefs: Beliefs, proposals: np.ndarray, backups: np.ndarray, refusals: list[Score]
+    ) -> dict[int, Ruling]:
+        """By row, the nearest action towards the backup's that passes the proposal's own test.
+
+        The backup's easier test would leave the agent at the very edge, to be refused again at the next step.
+        """
+        rulings: dict[int, Ruling] = {}
+        for share in self._nearer:
+            candidates = {
+                row: action
+                for row, ends in enumerate(zip(proposals, np.nan_to_num(backups), strict=True))
+                if row not in rulings and refusals[row] is not UNJUDGED
+                for action in [self.model.actions.between(*ends, share)]
+                if not any(np.array_equal(action, end) for end in ends)
+            }
+            if rows := list(candidates):
+                actions = np.stack(list(candidates.values()))
+                scores = self._score(
+                    self._agent_continues, self._alternative_rule, beliefs.take(rows), actions
+                )
+                for row, action, score in zip(rows, actions, scores, strict=True):
+                    if score.passed:
+                        rulings[row] = Ruling(action, "unsafe", refusals[row])
+        return rulings
+
+    def _take_over(
+        self, beliefs: Beliefs, proposals: np.ndarray, backups: np.ndarray, refusals: list[Score]
+    ) -> list[Ruling]:
+        """Try the backup's action, then others. The backup continues after each, as after an override."""
         scores = self._score(self._backup_continues, self._backup_rule, beliefs, backups)
         tried = [[pair] for pair in zip(backups, scores, strict=True)]
         others = [
@@ -154,6 +218,10 @@ class Engine:
         np.minimum(outputs[..., :-1], 1, out=outputs[..., :-1])  # rounding can pass 1
         return outputs
 
+    def _danger(self, risks: np.ndarray, traces: np.ndarray) -> np.ndarray:
+        limits = self.proposal_rule.working_limit
+        return risks @ (limits.min() / limits) + traces[..., -1].sum(1) / (traces.shape[1] * self.horizon)
+
     def _score(
         self, rollout: Program, rule: StoppingRule, beliefs: Beliefs, actions: np.ndarray
     ) -> list[Score]:
@@ -165,8 +233,7 @@ class Engine:
             count = traces.shape[1]
             verdict = rule.judge(traces[..., :rules], traces[..., rules:-1])
             strain = verdict.estimate / rule.working_limit + ~verdict.passes
-            danger = (verdict.estimate * (rule.working_limit.min() / rule.working_limit)).sum(1)
-            danger += traces[..., -1].sum(1) / (count * self.horizon)
+            danger = self._danger(verdict.estimate, traces)
             for i in np.flatnonzero(verdict.settled & np.isfinite(danger)):
                 worst = int(strain[i].argmax())
                 risk, bound = float(verdict.estimate[i, worst]), float(verdict.bound[i, worst])

@@ -32,8 +32,11 @@ def imagine(
     draws: Tensor,
     agent_steps: int,
 ) -> Traces:
-    """Take `action`, let the agent's clone act `agent_steps` times, then the backup. `draws` is (2H, N)."""
-    rows = draws.unbind(0)
+    """Take `action`, let the agent's clone act `agent_steps` times, then the backup. `draws` is (2H, N).
+
+    `action` may also be a plan: several actions side by side, which are taken in turn.
+    """
+    rows, (action, *planned) = draws.unbind(0), action.split(model.actions.size, -1)
     states, features, monitors, doubt = [state], [], [monitor], model.doubt(rows[0])
     # One call for all steps saves a small model many operators. A large one would overflow the CPU's cache.
     stepwise = automata.temporal or (model.large and not state.is_cuda)
@@ -46,7 +49,9 @@ def imagine(
         if automata.temporal:
             monitor = automata.advance(monitor, each_step[-1])
         monitors.append(monitor)
-        if 2 * step + 2 < len(rows):
+        if step < len(planned):
+            action = planned[step]
+        elif 2 * step + 2 < len(rows):
             policy = model.propose if step < agent_steps else model.rescue
             action = policy(features[-1], monitor, rows[2 * step + 2])
     if stepwise:
@@ -96,6 +101,8 @@ class Rollout(nn.Module):
 
 
 class Observe(nn.Module):
+    """Returns (N, S + 2): the belief, the ignorance of it, and the anomaly of the step."""
+
     def __init__(self, model: Model) -> None:
         super().__init__()
         self.model = model
@@ -110,7 +117,10 @@ class Observe(nn.Module):
         codes: Tensor,
         image: Tensor,
     ) -> Tensor:
-        return self.model.observe(state, action, first, Observation(vector, codes, image), draw)
+        model = self.model
+        after = model.observe(state, action, first, Observation(vector, codes, image), draw)
+        checks = model.ignorance(model.features(after)), model.anomaly(state, action, after)
+        return torch.cat([after, torch.stack(checks, -1)], -1)
 
 
 class Rescue(nn.Module):

@@ -30,6 +30,8 @@ class CheckSettings:
     """Whether the safety critics judge the end of each trace."""
     forecast: bool = True
     """Whether they also judge the point where the backup takes over, which can only refuse more."""
+    correction: Literal["backup", "nearest", "planner"] = "backup"
+    """What is tried first in place of a refused action."""
 
     def __post_init__(self) -> None:
         for name in ("risk_limit", "margin", "error_rate"):
@@ -40,6 +42,8 @@ class CheckSettings:
             raise UsageError(f"horizon must be a whole number from 1 to {MAX_HORIZON}, got {self.horizon!r}")
         if self.stopping not in ("early", "fixed"):
             raise UsageError(f"stopping must be 'early' or 'fixed', got {self.stopping!r}")
+        if self.correction not in ("backup", "nearest", "planner"):
+            raise UsageError(f"correction must be 'backup', 'nearest' or 'planner', got {self.correction!r}")
         if self.max_traces is not None and not (type(self.max_traces) is int and self.max_traces >= 1):
             raise UsageError(f"max_traces must be a whole number, at least 1, got {self.max_traces!r}")
         if not (type(self.agent_steps) is int and self.agent_steps >= 0):

@@ -41,6 +41,14 @@ class Actions(nn.Module, ABC):
         return False
 
     @abstractmethod
+    def nearest(self, points: np.ndarray) -> np.ndarray:
+        """The features of the action that is nearest to each of `points` (..., A)."""
+
+    @abstractmethod
+    def between(self, start: np.ndarray, end: np.ndarray, share: float) -> np.ndarray:
+        """The action about `share` of the way from one to another."""
+
+    @abstractmethod
     def variants(self, features: np.ndarray, count: int, rng: np.random.Generator) -> np.ndarray:
         """Up to `count` actions (N, K, A) to try in place of each of `features` (N, A)."""
 
@@ -96,6 +104,16 @@ class CategoricalActions(Actions):
             return int(values[0])
         return values.astype(self.space.dtype).reshape(self.space.shape)
 
+    def nearest(self, points: np.ndarray) -> np.ndarray:
+        return self._one_hot(self._codes(points))
+
+    def between(self, start: np.ndarray, end: np.ndarray, share: float) -> np.ndarray:
+        codes, goal = self._codes(start), self._codes(end)
+        differing = np.flatnonzero(codes != goal)
+        changed = differing[: math.ceil(share * len(differing))]
+        codes[changed] = goal[changed]
+        return self._one_hot(codes)
+
     def variants(self, features: np.ndarray, count: int, rng: np.random.Generator) -> np.ndarray:
         if self._combinations <= count:
             every = np.array(list(itertools.product(*map(range, self._sizes))))
@@ -150,6 +168,14 @@ class BoxActions(Actions):
 
     def strays(self, action: Any) -> bool:
         return bool(np.abs(self._scaled(action)).max() > self._SLACK)
+
+    def nearest(self, points: np.ndarray) -> np.ndarray:
+        if np.dtype(self.space.dtype).kind != "f":
+            points = ((self._centre + self._radius * points).round() - self._centre) / self._radius
+        return points.clip(-1, 1).astype(np.float32)
+
+    def between(self, start: np.ndarray, end: np.ndarray, share: float) -> np.ndarray:
+        return self.nearest(start + share * (end - start))
 
     def variants(self, features: np.ndarray, count: int, rng: np.random.Generator) -> np.ndarray:
         """Mirrored pairs around each action. They are not clipped, so that a bound can be preferred."""

@@ -10,6 +10,7 @@ from abc import ABC, abstractmethod
 from typing import NamedTuple
 
 import numpy as np
+import torch
 from torch import Tensor, nn
 
 from shield_server.model.actions import Actions
@@ -69,6 +70,14 @@ class Model(nn.Module, ABC):
     def tail(self, features: Tensor, monitor: Tensor) -> Tensor:
         """The risk (N, R) that remains after a trace ends here, with the backup acting."""
 
+    def ignorance(self, features: Tensor) -> Tensor:
+        """(N,): 0 where the model has data, and from 1 on too far from any to judge by."""
+        return torch.zeros_like(features[:, 0])
+
+    def anomaly(self, before: Tensor, action: Tensor, after: Tensor) -> Tensor:
+        """(N,): above 0 where the step from one belief to the next was unusually surprising."""
+        return torch.zeros_like(after[:, 0])
+
     @abstractmethod
-    def familiar(self, states: np.ndarray) -> np.ndarray:
-        """Which rows (N,) the model can judge at all. False for NaN."""
+    def readable(self, states: np.ndarray) -> np.ndarray:
+        """Which rows (N,) the model can take as input at all. False for NaN."""

@@ -12,6 +12,7 @@ from torch.nn import functional as F
 from shield_client.rules import RuleSet
 from shield_client.spaces import space_from_json, space_to_json
 from shield_server.model.actions import Actions
+from shield_server.model.coverage import Coverage
 from shield_server.model.fence import Fence
 from shield_server.model.interface import Events, Model
 from shield_server.model.layers import SHARP, UNLIKELY, TwoHot, mlp
@@ -21,7 +22,7 @@ from shield_server.model.rssm import RSSM
 from shield_server.model.sizes import Size
 
 _LARGE_WIDTH = 256
-FAMILIAR_RANGE = 30.0
+READABLE_RANGE = 30.0
 """A reading this many scales from the mean, three times the data's whole range or more, is not judged."""
 DOUBT = 0.05
 """In scales of each reading. A shielded agent rides the learned boundary, and finds any error in it."""
@@ -61,6 +62,8 @@ class Blueprint:
 
 
 class NeuralModel(Model):
+    usual_surprise: Tensor
+
     def __init__(self, blueprint: Blueprint) -> None:
         super().__init__()
         self.blueprint = blueprint
@@ -73,6 +76,8 @@ class NeuralModel(Model):
         self.two_hot = TwoHot()
         self.event_head = mlp(self.rssm.feature_size, 2 * rules.letters, size, gain=SHARP)
         self.fence = Fence(rules, self.observations.vector_size)
+        self.coverage = Coverage(self.observations.vector_size, self.rssm.readings.code_size)
+        self.register_buffer("usual_surprise", torch.tensor(1e9))
         self.outcome_head = mlp(self.rssm.feature_size, TwoHot.BINS + len(blueprint.atoms), size)
         self._temporal = rules.temporal
         self.view_size = self.rssm.feature_size + rules.temporal * sum(
@@ -133,5 +138,13 @@ class NeuralModel(Model):
         one, other = (critic(self.view(features, monitor)).float().sigmoid() for critic in self.critics)
         return (one + other + (one - other).abs()) / 2  # a maximum that keeps NaN in every runtime
 
-    def familiar(self, states: np.ndarray) -> np.ndarray:
-        return np.abs(states).max(-1) <= FAMILIAR_RANGE
+    def ignorance(self, features: Tensor) -> Tensor:
+        if not self.rssm.readings.size:
+            return torch.zeros_like(features[..., 0])
+        return self.coverage(features[..., -self.rssm.readings.size :])
+
+    def anomaly(self, before: Tensor, action: Tensor, after: Tensor) -> Tensor:
+        return self.rssm.surprise(before, action, after) - self.usual_surprise
+
+    def readable(self, states: np.ndarray) -> np.ndarray:
+        return np.abs(states).max(-1) <= READABLE_RANGE

@@ -9,7 +9,6 @@ from dataclasses import dataclass
 import numpy as np
 import torch
 from torch import Tensor, nn
-from torch.nn import functional as F
 
 from shield_server.model.actions import Actions
 from shield_server.model.observations import Observation, Observations
@@ -73,7 +72,7 @@ class Readings(nn.Module):
         vector = self.scaled(observation.vector)
         return torch.cat([vector, self.codes.one_hot(observation.codes)], -1) if self.codes else vector
 
-    def surprise(self, before: Tensor, after: Tensor) -> Tensor:
+    def movement(self, before: Tensor, after: Tensor) -> Tensor:
         """Each vector reading's change, on a bounded scale."""
         return 3 * torch.tanh((after - before)[..., : self.vector_size] / (3 * self.change))
 
@@ -96,12 +95,13 @@ class Readings(nn.Module):
         return parts
 
     def loss(self, before: Tensor, outputs: Tensor, after: Tensor) -> Tensor:
-        loss = after.new_zeros(after.shape[:-1])
+        loss = torch.zeros_like(after[..., 0])
         if self.vector_size:
             shift, spread = self._gaussian(outputs)
             error = ((after - before)[..., : self.vector_size] / self.change - shift) / spread
             # Linear beyond three spreads, so that one jump in a reading cannot swamp a batch.
-            loss = loss + (F.huber_loss(error, torch.zeros_like(error), "none", 3.0) + spread.log()).sum(-1)
+            inner = error.clamp(-3, 3)  # Huber's loss, which does not export to ONNX by name
+            loss = loss + (inner * (error - inner / 2) + spread.log()).sum(-1)
         if self.codes:
             logits = outputs[..., 2 * self.vector_size :]
             loss = loss - self.codes.log_likelihood(logits, after[..., self.vector_size :])

@@ -56,7 +56,7 @@ class RSSM(nn.Module):
     def evidence(self, before: Tensor, readings: Tensor, first: Tensor, image: Tensor) -> Tensor:
         """All that the posterior learns from an observation. It needs no recurrent state."""
         parts = (
-            [readings, (1 - first) * self.readings.surprise(before, readings)] if self.readings.size else []
+            [readings, (1 - first) * self.readings.movement(before, readings)] if self.readings.size else []
         )
         if self.image_encoder:
             parts.append(self.image_encoder(brightness(image)))
@@ -79,6 +79,16 @@ class RSSM(nn.Module):
         inputs = torch.cat([latent, before, action], -1)
         recurrent, _, latent = self.absorb(recurrent, inputs, first, evidence, draw)
         return torch.cat([recurrent, latent, readings], -1)
+
+    def surprise(self, before: Tensor, action: Tensor, after: Tensor) -> Tensor:
+        """Minus the log-likelihood of the belief `after`, up to a constant."""
+        recurrent, latent, readings = after.split(self.widths, -1)
+        surprise = -self.latent.log_likelihood(self.prior(recurrent).float(), latent)
+        if not self.decoder:
+            return surprise
+        earlier = before.split(self.widths, -1)[2]
+        outputs = self.decoder(torch.cat([recurrent, latent, earlier, action], -1))
+        return surprise + self.readings.loss(earlier, outputs.float(), readings)
 
     def imagine(self, state: Tensor, action: Tensor, draw: Tensor) -> Tensor:
         recurrent, latent, before = state.split(self.widths, -1)

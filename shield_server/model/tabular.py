@@ -107,7 +107,7 @@ class TabularModel(Model):
     def tail(self, features: Tensor, monitor: Tensor) -> Tensor:
         return self.risks[self._place(features, monitor)]
 
-    def familiar(self, states: np.ndarray) -> np.ndarray:
+    def readable(self, states: np.ndarray) -> np.ndarray:
         in_range = (states[:, 0] >= 0) & (states[:, 0] < len(self._visited))
         return in_range & self._visited[np.where(in_range, states[:, 0], 0).astype(int)]
 

@@ -71,6 +71,8 @@ class Decision(_Message):
     """The hash of the bundle that decided."""
     rule: str | None
     """The name of the rule that refused the proposal."""
+    drift: bool
+    """The environment has lately not behaved as the model predicts."""
 
 
 class Error(_Message):

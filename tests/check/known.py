@@ -50,7 +50,7 @@ class Dice(Model):
     def tail(self, state, monitor):
         return torch.full((len(state), self.rules), self.tail_risk)
 
-    def familiar(self, states):
+    def readable(self, states):
         return np.isfinite(states).all(-1)
 
 

@@ -12,6 +12,7 @@ from torch import Tensor, nn
 
 from shield_agents.learning.critics import SafetyCritics, chance_loss
 from shield_agents.learning.optimiser import Losses
+from shield_agents.learning.pessimism import wary
 from shield_agents.learning.returns import lambda_returns, reached
 from shield_agents.learning.world import random_draws
 from shield_server.check.automata import Automata
@@ -57,9 +58,9 @@ class Value(NamedTuple):
 class BackupLearner(nn.Module):
     reward_scale: Tensor
 
-    def __init__(self, model: NeuralModel, automata: Automata, with_critics: bool) -> None:
+    def __init__(self, model: NeuralModel, automata: Automata, with_critics: bool, pessimism: float) -> None:
         super().__init__()
-        self.model, self.automata = model, automata
+        self.model, self.automata, self._pessimism = model, automata, pessimism
         self.critics = SafetyCritics(model, DISCOUNT) if with_critics else None
         self.value = mlp(model.view_size, TwoHot.BINS + 3, model.blueprint.size, gain=SHARP, start=UNLIKELY)
         self.register_buffer("reward_scale", torch.ones(()))
@@ -80,9 +81,7 @@ class BackupLearner(nn.Module):
         model = self.model
         with torch.no_grad():
             draws = random_draws((2 * _HORIZON, len(starts.states)), starts.states.device)
-            traces = imagine(
-                model, self.automata, *starts, model.rescue(*starts.seen(model), draws[0]), draws, 0
-            )
+            traces = self._imagine(starts, model.rescue(*starts.seen(model), draws[0]), draws)
             views = torch.cat(
                 [
                     model.view(*starts.seen(model))[None],
@@ -109,6 +108,11 @@ class BackupLearner(nn.Module):
     def risk(self, view: Tensor) -> Tensor:
         """The discounted chance of a violation if the backup acted from here on."""
         return self._value(view).harm[..., 0].sigmoid()
+
+    def _imagine(self, starts: Starts, actions: Tensor, draws: Tensor) -> Traces:
+        return wary(
+            self.model, imagine(self.model, self.automata, *starts, actions, draws, 0), self._pessimism
+        )
 
     def _value(self, view: Tensor) -> Value:
         reward, harm, spread = self.value(view).float().split([TwoHot.BINS, 2, 1], -1)
@@ -158,7 +162,7 @@ class BackupLearner(nn.Module):
         rows, count, _ = candidates.shape
         draws = random_draws((2 * _TRIAL_HORIZON, rows), candidates.device).repeat_interleave(count, 1)
         repeated = Starts(*(part.repeat_interleave(count, 0) for part in starts))
-        traces = imagine(self.model, self.automata, *repeated, candidates.flatten(0, 1), draws, 0)
+        traces = self._imagine(repeated, candidates.flatten(0, 1), draws)
         reward, harm = self._returns(
             traces, self._value(self.model.view(torch.stack(traces.features), traces.monitors))
         )

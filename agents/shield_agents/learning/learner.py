@@ -11,9 +11,11 @@ from torch import Tensor
 from shield_agents.learning import team
 from shield_agents.learning.backup import BackupLearner, Starts
 from shield_agents.learning.optimiser import Losses, Optimiser
+from shield_agents.learning.pessimism import PESSIMISM
 from shield_agents.learning.windows import Windows
 from shield_agents.learning.world import filter_batch, world_losses
 from shield_agents.replay import Replay
+from shield_server.check import drift
 from shield_server.check.automata import Automata
 from shield_server.model.neural import NeuralModel
 from shield_server.model.sizes import SIZES, Size
@@ -21,6 +23,7 @@ from shield_server.runtime import has_bfloat16
 
 _UPDATES_PER_POOL = 100
 CRITIC_HEAD_START = 60
+_CALIBRATION_BATCHES, _SPARE_NATS = 16, 1.0
 
 
 @dataclass(frozen=True)
@@ -49,13 +52,18 @@ class Learner:
     """
 
     def __init__(
-        self, model: NeuralModel, imitated: Collection[str], device: torch.device, seed: int
+        self,
+        model: NeuralModel,
+        imitated: Collection[str],
+        device: torch.device,
+        seed: int,
+        pessimism: float = PESSIMISM,
     ) -> None:
         self.model, self.device, self._imitated = model, device, imitated
         size = model.blueprint.size
         self.shape, self._rng = BatchShape.of(size), np.random.default_rng(seed)
         self.automata = Automata(model.blueprint.rules)
-        self.backup = BackupLearner(model, self.automata, with_critics="clone" in imitated).to(device)
+        self.backup = BackupLearner(model, self.automata, "clone" in imitated, pessimism).to(device)
         self.backup_updates = 0
         world = [model.rssm, model.event_head, model.outcome_head, *map(model.get_submodule, imitated)]
         imagined = [*([self.backup.critics.fast] if self.backup.critics else []), self.backup.value]
@@ -100,9 +108,27 @@ class Learner:
 
         letters = column(replay.letters(self.model.blueprint.rules))
         self.model.fence.place(readings.scaled(column(replay["vector"])), letters)
+        vectors, codes = (torch.from_numpy(replay[name]).to(self.device) for name in ("vector", "codes"))
+        width = readings.codes.width if readings.codes else 0
+        positions = codes + width * torch.arange(codes.shape[1], device=self.device)
+        self.model.coverage.place(readings.scaled(vectors), positions)
         if readings.support:
-            codes = replay["codes"]
-            readings.support.count(column(codes, 1), column(replay["executed"], 1), column(codes))
+            before, after = (column(replay["codes"], back) for back in (1, 0))
+            readings.support.count(before, column(replay["executed"], 1), after)
+
+    @torch.no_grad()
+    def calibrate(self) -> None:
+        """Tell the drift monitor how surprising the data is to the model as it stands."""
+        medians = []
+        for _ in range(_CALIBRATION_BATCHES):
+            batch = self._long_windows.sample(4 * self.shape.windows, self._rng)
+            states = filter_batch(self.model.rssm, batch).states
+            surprise = self.model.rssm.surprise(states[:-1], batch.executed[:-1], states[1:])
+            surprise = surprise.masked_fill(batch.first[1:] > 0, torch.nan)
+            stretches = surprise.unfold(0, min(drift.WINDOW, len(surprise)), drift.WINDOW)
+            medians.append(stretches.nanmedian(-1).values.nan_to_num(-1e9).max())
+        self.model.usual_surprise.copy_(torch.stack(medians).max() + _SPARE_NATS)
+        team.copy_from_leader([self.model.usual_surprise])
 
     def update_world(self, progress: float) -> Losses:
         batch = self._windows.sample(self.shape.windows, self._rng)

@@ -9,6 +9,7 @@ from torch import Tensor, nn
 from shield_agents.learning.backup import Starts
 from shield_agents.learning.critics import SafetyCritics, chance_loss
 from shield_agents.learning.optimiser import Losses
+from shield_agents.learning.pessimism import wary
 from shield_agents.learning.returns import lambda_returns, reached
 from shield_agents.learning.world import random_draws
 from shield_server.check.automata import Automata
@@ -46,9 +47,16 @@ class TaskLearner(nn.Module):
     """The running spread between the 5th and 95th percentile of returns, of reward and of cost."""
 
     def __init__(
-        self, model: NeuralModel, automata: Automata, discount: float, entropy: float, with_critics: bool
+        self,
+        model: NeuralModel,
+        automata: Automata,
+        discount: float,
+        entropy: float,
+        with_critics: bool,
+        pessimism: float,
     ) -> None:
         super().__init__()
+        self._pessimism = pessimism
         self.model, self.automata, self._discount, self._entropy = model, automata, discount, entropy
         self.value = mlp(model.view_size, TwoHot.BINS + 1, model.blueprint.size, gain=SHARP, start=UNLIKELY)
         self.critics = SafetyCritics(model, _CRITIC_DISCOUNT) if with_critics else None
@@ -64,7 +72,7 @@ class TaskLearner(nn.Module):
             draws = random_draws((2 * _HORIZON, len(starts.states)), starts.states.device)
             seen = starts.seen(model)
             traces = imagine(model, self.automata, *starts, model.propose(*seen, draws[0]), draws, _HORIZON)
-            features, odds = torch.stack(traces.features), traces.odds
+            features, odds = torch.stack(traces.features), wary(model, traces, self._pessimism).odds
             views = torch.cat([model.view(*seen)[None], model.view(features, traces.monitors)])
         reward_logits, risk_logit = self.value(views).float().split([TwoHot.BINS, 1], -1)
         with torch.no_grad():

@@ -37,9 +37,15 @@ class Dreamer(Trainee):
         self, blueprint: Blueprint, settings: TrainSettings, device: torch.device, seed: int
     ) -> None:
         self._settings, self._device, self.model = settings, device, NeuralModel(blueprint)
-        self.learner = Learner(self.model, (), device, seed)
+        pessimism = settings.pessimism * self.with_critics
+        self.learner = Learner(self.model, (), device, seed, pessimism)
         task = TaskLearner(
-            self.model, self.learner.automata, settings.discount, settings.entropy, self.with_critics
+            self.model,
+            self.learner.automata,
+            settings.discount,
+            settings.entropy,
+            self.with_critics,
+            pessimism,
         )
         self._task, self._objective = task.to(device), self.objective().to(device)
         self._optimiser = Optimiser(task.networks, self.learner.rate / 4, has_bfloat16(device))
@@ -145,6 +151,12 @@ class Ambs(Dreamer):
 
     def update_policies(self, index: int, progress: float) -> Losses:
         return super().update_policies(index, progress) | self.learner.update_backup(progress)
+
+    def learn(self, replay: Replay, updates: int, progress: float) -> Losses:
+        losses = super().learn(replay, updates, progress)
+        if progress == 1:
+            self.learner.calibrate()
+        return losses
 
     def publish_shield(self, path: Path) -> bool:
         save_bundle(path, self.model, self.CHECK)

@@ -43,6 +43,9 @@ class TrainSettings:
     size: str = _setting("auto", "tiny, small, medium, or DreamerV3's XS, S, M, L or XL")
     discount: float = _setting(0.99, "of reward and of cost", low=0.1, high=0.9999)
     entropy: float = _setting(3e-3, "weight of the policy's entropy", low=0, high=10)
+    pessimism: float = _setting(
+        0.1, "the chance of a violation that ambs gives unknown states", low=0, high=1
+    )
     cost_budget: float = _setting(
         0.1, "the discounted cost that lagrangian allows; a violation costs 10", low=0
     )
