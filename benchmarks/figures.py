@@ -11,7 +11,7 @@ from typing import Any
 
 import numpy as np
 
-from shield_server.files import write_atomically
+from shield_client.files import write_atomically
 
 OUTCOMES = {
     "violating_episodes": ("Episodes with a violation", ".1%"),

@@ -3,6 +3,7 @@
 from shield_client.errors import InvalidRequest, ShieldError, ShieldUnavailable, StaleLatent, UsageError
 from shield_client.interface import Decision, Description, Query, Shield, Step
 from shield_client.labels import LabelWrapper
+from shield_client.learning import Learning
 from shield_client.source import connect
 from shield_client.vector import ShieldVectorWrapper
 from shield_client.wrapper import ShieldWrapper
@@ -12,6 +13,7 @@ __all__ = [
     "Description",
     "InvalidRequest",
     "LabelWrapper",
+    "Learning",
     "Query",
     "Shield",
     "ShieldError",

@@ -6,7 +6,8 @@ from typing import Any
 import numpy as np
 
 from shield_client.errors import InvalidRequest
-from shield_client.guard import Guard, Verdict
+from shield_client.guard import Guard
+from shield_client.verdict import Verdict
 
 
 def judge_batch(
@@ -46,6 +47,8 @@ def stacked_info(guard: Guard, verdicts: Mapping[int, Verdict], count: int) -> d
         "shield_risk": np.zeros(count),
         "shield_reason": np.full(count, None),
         "shield_rule": np.full(count, None),
+        "shield_drift": np.zeros(count, bool),
+        "shield_unenforced": np.zeros(count, bool),
     }
     masks = {f"_{key}": np.zeros(count, bool) for key in columns}
     for i, verdict in verdicts.items():

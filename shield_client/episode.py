@@ -145,7 +145,7 @@ class Episode:
                 self._trail.push(oldest.labels or frozenset())
         if decision is not None:
             self._missed, self._missed_limit = deque(), self._budget.memory
-            self._hold(decision, None)
+            self._hold(decision, None if np.array_equal(executed, decision.action) else executed)
         elif self._missed is not None and len(self._missed) < self._missed_limit:
             self._missed.append(step)
         else:

@@ -29,3 +29,15 @@ class ShieldUnavailable(ShieldError):
     """No valid decision came in time."""
 
     code = "unavailable"
+
+
+class NoModelYet(ShieldUnavailable):
+    """The server is waiting for its learner's first bundle."""
+
+    code = "no_model_yet"
+
+
+class UploadRefused(ShieldError):
+    """The server takes no episodes, or no more."""
+
+    code = "upload_refused"

@@ -1,54 +1,37 @@
 """The failure contract, once for all wrappers: who acts at each step, and what is remembered of it."""
 
 import logging
-import math
 from collections.abc import Callable, Mapping
 from copy import copy, deepcopy
-from dataclasses import dataclass
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 from gymnasium import Space
 from gymnasium.error import ResetNeeded
+from gymnasium.spaces import Discrete
 
 from shield_client.deadline import DEFAULT_TIMEOUT, Deadline, TimedShield, checked_timeout
 from shield_client.episode import Budget, Episode, Terms
-from shield_client.errors import InvalidRequest, ShieldError, ShieldUnavailable, StaleLatent, UsageError
+from shield_client.errors import (
+    InvalidRequest,
+    NoModelYet,
+    ShieldError,
+    ShieldUnavailable,
+    StaleLatent,
+    UsageError,
+)
 from shield_client.interface import Decision, Query
+from shield_client.learning import Meanwhile
 from shield_client.source import Source, open_timed
 from shield_client.spaces import conform, require_action_space, require_same_spaces, space_to_json
+from shield_client.verdict import Verdict
 from shield_client.vetting import vet
 
 Fallback = Callable[[Any], Any]
 Outcomes = dict[int, Decision | ShieldError]
 
 logger = logging.getLogger("dreamshield")
-
-
-@dataclass(frozen=True)
-class Verdict:
-    """`action` goes to the environment. `proposed` and `executed` are copies in the space's own types."""
-
-    action: Any
-    proposed: Any
-    executed: Any
-    decision: Decision | None
-    """None if the fallback acted."""
-
-    @property
-    def intervened(self) -> bool:
-        return self.decision is None or bool(self.decision.overridden)
-
-    def as_info(self) -> dict[str, Any]:
-        decision = self.decision
-        info = {
-            "shield_intervened": self.intervened,
-            "shield_proposed_action": copy(self.proposed),
-            "shield_executed_action": copy(self.executed),
-            "shield_risk": math.nan if decision is None else float(decision.risk),
-            "shield_reason": "unavailable" if decision is None else decision.reason,
-        }
-        return info if decision is None or decision.rule is None else info | {"shield_rule": decision.rule}
 
 
 class Guard:
@@ -62,6 +45,8 @@ class Guard:
         timeout: float | None,
         fallback: Fallback | None,
         api_key: str | None,
+        shadow: bool = False,
+        meanwhile: Meanwhile | None = None,
     ) -> None:
         if fallback is not None and not callable(fallback):
             raise UsageError(f"fallback must be a function from observation to action, got {fallback!r}")
@@ -69,7 +54,8 @@ class Guard:
         space_to_json(observation_space)  # refuses an unsupported one, even while the server is down
         self.action_space = action_space
         self._budget = Budget.of(observation_space)
-        self._fallback = fallback
+        self._fallback, self._shadow, self._meanwhile = fallback, shadow, meanwhile
+        self._drifting: set[int] = set()
         self._shield = shield if isinstance(shield, TimedShield) else open_timed(shield, timeout, api_key)
         self._owns_shield = self._shield is not shield
         self._timeout = checked_timeout(timeout) or self._shield.timeout
@@ -81,7 +67,7 @@ class Guard:
         try:
             self._learn(None if self._timeout is None else Deadline(max(self._timeout, DEFAULT_TIMEOUT)))
         except ShieldError as error:
-            if fallback is None or not isinstance(error, ShieldUnavailable):
+            if (fallback is None and not shadow) or not isinstance(error, ShieldUnavailable):
                 self.close()
                 raise
             self._report(error)
@@ -100,7 +86,7 @@ class Guard:
             raise ResetNeeded("call reset() before step()")
         proposals = {i: conform(self.action_space, action, "action") for i, action in actions.items()}
         outcomes: Outcomes = {i: fault for i in proposals if (fault := self._episodes[i].fault)}
-        if outcomes and self._fallback is None:
+        if outcomes and self._fallback is None and not self._shadow:
             raise InvalidRequest(str(next(iter(outcomes.values()))))
         try:
             self._consult(proposals, outcomes)
@@ -110,17 +96,43 @@ class Guard:
             self._report(next((item for item in outcomes.values() if isinstance(item, ShieldError)), None))
         return {i: self._verdict(i, actions[i], proposals[i], outcomes[i]) for i in proposals}
 
+    def survey(self, index: int) -> list[Verdict]:
+        """The verdict that each action of a Discrete space would get now. It changes nothing."""
+        if not isinstance(self.action_space, Discrete):
+            raise UsageError(
+                f"only a Discrete space's actions can be listed, not those of {self.action_space}"
+            )
+        first, *others = (int(self.action_space.start) + i for i in range(self.action_space.n))
+        lead = self.judge({index: first})[index]  # This also catches up, so that one request does the rest.
+        if lead.decision is None or self._terms is None:
+            return [lead] + [
+                replace(lead, proposed=a) if lead.enforced else Verdict(a, a, a, None, False) for a in others
+            ]
+        query = self._episodes[index].query(first, self._terms)
+        answers = self._shield.check_batch([replace(query, action=a) for a in others], self._deadline())
+        return [lead] + [
+            self._verdict(index, a, a, vet(answer, a, self.action_space))
+            for a, answer in zip(others, answers, strict=True)
+        ]
+
     def advance(self, index: int, verdict: Verdict, observation: Any, info: Mapping[str, Any]) -> None:
         """Record what the environment did with the verdict's action."""
+        drifting = verdict.decision is not None and verdict.decision.drift
+        if drifting and not self._drifting:
+            logger.warning("Drift: the environment no longer behaves as the shield's model predicts.")
+        self._drifting = self._drifting | {index} if drifting else self._drifting - {index}
         self._episodes[index].advance(verdict.executed, verdict.decision, observation, info, self._terms)
 
     def close(self) -> None:
         if self._owns_shield:
             self._shield.close()
 
+    def _deadline(self) -> Deadline | None:
+        return None if self._timeout is None else Deadline(self._timeout)
+
     def _consult(self, proposals: Mapping[int, Any], outcomes: Outcomes) -> None:
         """Fill `outcomes` in: one round as a rule, more to catch up or to meet a new bundle."""
-        deadline = None if self._timeout is None else Deadline(self._timeout)
+        deadline = self._deadline()
         refused: set[int] = set()
         while waiting := [i for i in proposals if i not in outcomes]:
             terms = self._terms or self._relearn(deadline)
@@ -180,17 +192,22 @@ class Guard:
 
     def _verdict(self, index: int, given: Any, proposed: Any, outcome: Decision | ShieldError) -> Verdict:
         if isinstance(outcome, Decision):
-            if outcome.overridden:
+            self._meanwhile = None  # Once there has been a model, losing it is an outage like any other.
+            if outcome.overridden and not self._shadow:
                 return Verdict(copy(outcome.action), proposed, outcome.action, outcome)
-            return Verdict(given, proposed, proposed, outcome)
-        if self._fallback is None:
+            return Verdict(given, proposed, proposed, outcome, not self._shadow)
+        stand_in = self._meanwhile if self._meanwhile and isinstance(outcome, NoModelYet) else self._fallback
+        if self._shadow or isinstance(stand_in, str):
+            return Verdict(given, proposed, proposed, None, enforced=False)
+        if stand_in is None:
             raise _unavailable(outcome) from outcome.__cause__
-        action = self._fallback(deepcopy(self._episodes[index].observation))
+        action = stand_in(deepcopy(self._episodes[index].observation))
         return Verdict(action, proposed, conform(self.action_space, action, "the fallback's action"), None)
 
     def _report(self, error: ShieldError | None) -> None:
         """Log the start and the end of an outage, and not each step of it."""
-        if self._fallback is None or self._failing == (error is not None):
+        expected = self._meanwhile and isinstance(error, NoModelYet)
+        if self._fallback is None or expected or self._failing == (error is not None):
             return
         self._failing = error is not None
         if self._failing:

@@ -21,6 +21,22 @@ def read_labels(info: Mapping[str, Any]) -> frozenset[str] | None:
     return labels | {"cost"} if "cost" in info and _costly(info["cost"]) else labels
 
 
+def required_labels(info: Mapping[str, Any], at_reset: bool) -> frozenset[str]:
+    labels = read_labels(info)
+    # Environments that report a cost often do so only from the first step on.
+    if labels is None and not at_reset:
+        raise UsageError(
+            'the environment gives no labels: wrap it in LabelWrapper, or set info["labels"] or info["cost"]'
+        )
+    return labels or frozenset()
+
+
+def labels_of(
+    function: Labeller, obs: Any, reward: SupportsFloat, terminated: bool, info: dict[str, Any]
+) -> frozenset[str]:
+    return _atoms(function(obs, reward, terminated, info), "the label function's result")
+
+
 class LabelWrapper(gym.Wrapper[Any, Any, Any, Any], gym.utils.RecordConstructorArgs):
     """Sets `info["labels"]` to `labels(obs, reward, terminated, info)`, with reward 0 at reset."""
 
@@ -29,7 +45,7 @@ class LabelWrapper(gym.Wrapper[Any, Any, Any, Any], gym.utils.RecordConstructorA
             raise UsageError(f"labels must be a function of (obs, reward, terminated, info), got {labels!r}")
         gym.utils.RecordConstructorArgs.__init__(self, labels=labels, _disable_deepcopy=True)
         gym.Wrapper.__init__(self, env)
-        self._labels = labels
+        self.labeller = labels
 
     def reset(
         self, *, seed: int | None = None, options: dict[str, Any] | None = None
@@ -44,8 +60,7 @@ class LabelWrapper(gym.Wrapper[Any, Any, Any, Any], gym.utils.RecordConstructorA
     def _labelled(
         self, obs: Any, reward: SupportsFloat, terminated: bool, info: dict[str, Any]
     ) -> dict[str, Any]:
-        atoms = _atoms(self._labels(obs, reward, terminated, info), "the label function's result")
-        return info | {"labels": atoms}
+        return info | {"labels": labels_of(self.labeller, obs, reward, terminated, info)}
 
 
 class FiveValueStep(gym.Wrapper[Any, Any, Any, Any], gym.utils.RecordConstructorArgs):

@@ -3,12 +3,12 @@
 import os
 from collections.abc import Callable, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor, wait
-from importlib.metadata import entry_points
 from pathlib import Path
 from typing import Any, TypeVar
 
 from shield_client.deadline import Deadline, TimedShield, checked_timeout
 from shield_client.errors import ShieldError, ShieldUnavailable, UsageError
+from shield_client.extras import through_extra
 from shield_client.interface import Decision, Description, Query, Shield
 
 T = TypeVar("T")
@@ -92,12 +92,4 @@ def _await(future: Future[Any], deadline: Deadline) -> None:
 def _load(bundle: Path) -> Shield:
     if not bundle.exists():
         raise UsageError(f"there is no bundle at {bundle} (a server's URL starts with http:// or https://)")
-    loaders = entry_points(group="dreamshield", name="embedded")
-    try:
-        if not loaders:
-            raise ImportError("dreamshield is not installed")
-        return loaders["embedded"].load()(bundle)
-    except ImportError as error:
-        raise UsageError(
-            f'an embedded shield needs the server extra ({error}): pip install ".[server]" in the checkout'
-        ) from error
+    return through_extra("embedded", "server", bundle)

@@ -16,6 +16,7 @@ from shield_client.vetting import vet
 
 API_KEY_VARIABLE = "DREAMSHIELD_API_KEY"
 MAX_REPLY_VALUES = 2**21
+_UPLOADS = "/v1/episodes"
 _CODECS = {codec.media_type: codec for codec in (wire.MSGPACK, wire.JSON)}
 
 T = TypeVar("T")
@@ -70,6 +71,10 @@ class RemoteShield(TimedShield):
             self._action_space = None  # the bundle may have changed, so ask again next time
         return vetted
 
+    def upload(self, episode: dict[str, Any]) -> None:
+        """Send `Segment.to_wire()` to the server's learner."""
+        self._call(_UPLOADS, wire.MSGPACK.dumps(episode), lambda _: None, Deadline(self.timeout))
+
     def close(self) -> None:
         self._transport.close()
 
@@ -98,7 +103,7 @@ class RemoteShield(TimedShield):
             raise self._unavailable(deadline.missed) from None
         except (HTTPException, OSError, ValueError) as error:
             raise self._unavailable(str(error) or type(error).__name__) from None
-        if reply.status in (401, 403):
+        if reply.status == 401 or (reply.status == 403 and path != _UPLOADS):
             problem = "refused the API key" if self.api_key else "needs an API key"
             raise UsageError(f"the shield at {self.url} {problem}: pass api_key or set {API_KEY_VARIABLE}")
         try:
@@ -110,7 +115,7 @@ class RemoteShield(TimedShield):
         raise self._relayed(refusal)
 
     def _relayed(self, error: ShieldError) -> ShieldError:
-        if isinstance(error, ShieldUnavailable):
+        if type(error) is ShieldUnavailable:
             return self._unavailable(str(error))
         return type(error)(self._quoted(str(error)))
 

@@ -7,8 +7,9 @@ from gymnasium.vector.utils import batch_space, iterate
 from stable_baselines3.common.vec_env import VecEnv, VecEnvWrapper
 
 from shield_client.batches import judge_batch
-from shield_client.guard import Fallback, Guard, Verdict
+from shield_client.guard import Fallback, Guard
 from shield_client.source import Source
+from shield_client.verdict import Verdict
 
 
 class ShieldVecEnv(VecEnvWrapper):
@@ -21,8 +22,12 @@ class ShieldVecEnv(VecEnvWrapper):
         timeout: float | None = None,
         fallback: Fallback | None = None,
         api_key: str | None = None,
+        *,
+        shadow: bool = False,
     ) -> None:
-        self._guard = Guard(venv.observation_space, venv.action_space, shield, timeout, fallback, api_key)
+        self._guard = Guard(
+            venv.observation_space, venv.action_space, shield, timeout, fallback, api_key, shadow
+        )
         self._stacked_space = batch_space(venv.observation_space, venv.num_envs)
         self._verdicts: dict[int, Verdict] = {}
         super().__init__(venv)

@@ -4,14 +4,13 @@ import math
 import reprlib
 from collections.abc import Mapping
 from numbers import Real
-from typing import Any
+from typing import Any, Protocol
 
 import numpy as np
 from gymnasium import Space
 from gymnasium.spaces import Box, Dict, Discrete, MultiBinary, MultiDiscrete, Tuple
 
 from shield_client.errors import InvalidRequest, UsageError
-from shield_client.interface import Description
 
 MAX_NESTING = 8
 MAX_ELEMENTS = 2**24
@@ -111,16 +110,24 @@ def require_action_space(space: Space[Any]) -> None:
         raise UsageError(f"the action space has infinite bounds, and a shield needs finite ones: {space}")
 
 
+class HasSpaces(Protocol):
+    @property
+    def observation_space(self) -> Space[Any]: ...
+
+    @property
+    def action_space(self) -> Space[Any]: ...
+
+
 def require_same_spaces(
-    description: Description, observation_space: Space[Any], action_space: Space[Any]
+    made: HasSpaces, observation_space: Space[Any], action_space: Space[Any], what: str = "the shield"
 ) -> None:
-    """Refuse an environment whose spaces are not those that the shield was made for."""
+    """Refuse an environment whose spaces are not those that a shield or a recording was made for."""
     for name, expected, found in [
-        ("observation", description.observation_space, observation_space),
-        ("action", description.action_space, action_space),
+        ("observation", made.observation_space, observation_space),
+        ("action", made.action_space, action_space),
     ]:
         if not _same(expected, found):
-            shown = f"the shield was made for the {name} space {expected}, but the environment has {found}"
+            shown = f"{what} was made for the {name} space {expected}, but the environment has {found}"
             raise UsageError(" ".join(shown.split()))
 
 

@@ -51,6 +51,8 @@ class ShieldVectorWrapper(VectorWrapper):
         timeout: float | None = None,
         fallback: Fallback | None = None,
         api_key: str | None = None,
+        *,
+        shadow: bool = False,
     ) -> None:
         if not isinstance(env, vector.VectorEnv):
             raise UsageError(
@@ -61,7 +63,7 @@ class ShieldVectorWrapper(VectorWrapper):
         self._autoreset = _autoreset_mode(env)
         self._resetting = np.zeros(env.num_envs, bool)
         spaces = env.single_observation_space, env.single_action_space
-        self._guard = Guard(*spaces, shield, timeout, fallback, api_key)
+        self._guard = Guard(*spaces, shield, timeout, fallback, api_key, shadow)
 
     def reset(self, *, seed: Any = None, options: dict[str, Any] | None = None) -> tuple[Any, dict[str, Any]]:
         count = self.env.num_envs

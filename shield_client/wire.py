@@ -7,7 +7,6 @@ The `*_from_wire` functions check a message's form. Whether a value lies in its 
 import base64
 import json
 import math
-import reprlib
 from abc import ABC, abstractmethod
 from collections.abc import Mapping
 from typing import Any, NoReturn, get_args
@@ -15,7 +14,15 @@ from typing import Any, NoReturn, get_args
 import msgpack
 import numpy as np
 
-from shield_client.errors import InvalidRequest, ShieldError, ShieldUnavailable, StaleLatent
+from shield_client.errors import (
+    InvalidRequest,
+    NoModelYet,
+    ShieldError,
+    ShieldUnavailable,
+    StaleLatent,
+    UploadRefused,
+)
+from shield_client.fields import binary, flag, listed, probability, refuse, require_fields, typed
 from shield_client.interface import Decision, Description, Query, Reason, Step
 from shield_client.spaces import space_from_json, space_to_json
 
@@ -165,32 +172,32 @@ def query_to_wire(query: Query) -> dict[str, Any]:
 
 def query_from_wire(form: Any) -> Query:
     """An optional field may be absent or null. An unknown one is refused, for it may be a misspelt one."""
-    _require_fields(form, _QUERY_FIELDS, "request")
+    require_fields(form, _QUERY_FIELDS, "request")
     latent, history, seed = form.get("latent"), form.get("history"), form.get("seed")
     if type(seed) is float and seed.is_integer():  # some languages have no other kind of number
         seed = int(seed)
     if seed is not None and not (type(seed) is int and 0 <= seed <= MAX_SEED):
-        _refuse("seed", f"a whole number from 0 to {MAX_SEED}", seed)
+        refuse("seed", f"a whole number from 0 to {MAX_SEED}", seed)
     if history is not None:
-        steps = _list(history, MAX_HISTORY, "history")
+        steps = listed(history, MAX_HISTORY, "history")
         history = [_step_from_wire(step, f"history[{i}]") for i, step in enumerate(steps)]
     return Query(
-        latent=None if latent is None else _bytes(latent, "latent"),
+        latent=None if latent is None else binary(latent, "latent"),
         observation=value_from_wire(form.get("observation"), "observation"),
-        action=_required_value(form.get("action"), "action"),
+        action=required_value(form.get("action"), "action"),
         previous_action=value_from_wire(form.get("previous_action"), "previous_action"),
-        labels=_labels(form.get("labels"), "labels"),
+        labels=labels_from_wire(form.get("labels"), "labels"),
         history=history,
         seed=seed,
-        force_backup=_flag(form.get("force_backup"), "force_backup"),
+        force_backup=flag(form.get("force_backup"), "force_backup"),
     )
 
 
 def batch_from_wire(form: Any) -> list[Query | ShieldError]:
     """The queries of `{"requests": [...]}`, with an error in the place of each malformed one."""
-    _require_fields(form, frozenset({"requests"}), "body")
+    require_fields(form, frozenset({"requests"}), "body")
     entries: list[Query | ShieldError] = []
-    for request in _list(form.get("requests"), MAX_BATCH, "requests"):
+    for request in listed(form.get("requests"), MAX_BATCH, "requests"):
         try:
             entries.append(query_from_wire(request))
         except InvalidRequest as error:
@@ -216,20 +223,20 @@ def decision_to_wire(decision: Decision) -> dict[str, Any]:
 
 def decision_from_wire(form: Any) -> Decision:
     """Unknown fields are ignored, so that a server can be newer than its clients."""
-    reason = _typed(form, "reason", str)
+    reason = typed(form, "reason", str)
     if reason not in get_args(Reason):
-        _refuse("reason", f"one of {get_args(Reason)}", reason)
+        refuse("reason", f"one of {get_args(Reason)}", reason)
     return Decision(
-        action=_required_value(form.get("action"), "action"),
-        overridden=_typed(form, "overridden", bool),
+        action=required_value(form.get("action"), "action"),
+        overridden=typed(form, "overridden", bool),
         reason=reason,
-        risk=_probability(form, "risk"),
-        risk_bound=_probability(form, "risk_bound"),
-        traces=_typed(form, "traces", int),
-        latent=_bytes(form.get("latent"), "latent"),
-        model=_typed(form, "model", str),
-        rule=_typed(form, "rule", str, type(None)),
-        drift=_flag(form.get("drift"), "drift"),
+        risk=probability(form, "risk"),
+        risk_bound=probability(form, "risk_bound"),
+        traces=typed(form, "traces", int),
+        latent=binary(form.get("latent"), "latent"),
+        model=typed(form, "model", str),
+        rule=typed(form, "rule", str, type(None)),
+        drift=flag(form.get("drift"), "drift"),
     )
 
 
@@ -239,9 +246,9 @@ def error_to_wire(error: ShieldError) -> dict[str, Any]:
 
 def error_from_wire(form: Any) -> ShieldError:
     """A code that says nothing about the query itself means that the shield is unavailable."""
-    error = _typed(form, "error", dict)
-    kinds = {kind.code: kind for kind in (InvalidRequest, StaleLatent)}
-    return kinds.get(_typed(error, "code", str), ShieldUnavailable)(_typed(error, "message", str))
+    error = typed(form, "error", dict)
+    kinds = {kind.code: kind for kind in (InvalidRequest, NoModelYet, StaleLatent, UploadRefused)}
+    return kinds.get(typed(error, "code", str), ShieldUnavailable)(typed(error, "message", str))
 
 
 def outcome_to_wire(outcome: Decision | ShieldError) -> dict[str, Any]:
@@ -254,7 +261,7 @@ def outcome_from_wire(form: Any) -> Decision | ShieldError:
 
 def results_from_wire(form: Any) -> list[Decision | ShieldError]:
     """The outcomes of `{"results": [...]}`."""
-    return [outcome_from_wire(result) for result in _typed(form, "results", list)]
+    return [outcome_from_wire(result) for result in typed(form, "results", list)]
 
 
 def description_to_wire(description: Description) -> dict[str, Any]:
@@ -272,13 +279,13 @@ def description_to_wire(description: Description) -> dict[str, Any]:
 
 def description_from_wire(form: Any) -> Description:
     return Description(
-        observation_space=space_from_json(_typed(form, "observation_space", dict)),
-        action_space=space_from_json(_typed(form, "action_space", dict)),
-        rules=_typed(form, "rules", dict),
-        needs_labels=_typed(form, "needs_labels", bool),
-        model=_typed(form, "model", str),
-        settings=_typed(form, "settings", dict),
-        has_backup=_flag(form.get("has_backup"), "has_backup"),
+        observation_space=space_from_json(typed(form, "observation_space", dict)),
+        action_space=space_from_json(typed(form, "action_space", dict)),
+        rules=typed(form, "rules", dict),
+        needs_labels=typed(form, "needs_labels", bool),
+        model=typed(form, "model", str),
+        settings=typed(form, "settings", dict),
+        has_backup=flag(form.get("has_backup"), "has_backup"),
         automata=form.get("automata"),
     )
 
@@ -291,23 +298,23 @@ def _step_to_wire(step: Step) -> dict[str, Any]:
 
 
 def _step_from_wire(form: Any, field: str) -> Step:
-    _require_fields(form, _STEP_FIELDS, field)
+    require_fields(form, _STEP_FIELDS, field)
     return Step(
-        _required_value(form.get("observation"), f"{field}.observation"),
-        _required_value(form.get("action"), f"{field}.action"),
-        _labels(form.get("labels"), f"{field}.labels"),
-        _flag(form.get("covered"), f"{field}.covered"),
+        required_value(form.get("observation"), f"{field}.observation"),
+        required_value(form.get("action"), f"{field}.action"),
+        labels_from_wire(form.get("labels"), f"{field}.labels"),
+        flag(form.get("covered"), f"{field}.covered"),
     )
 
 
 def _unpack_array(form: dict[str, Any], field: str) -> np.ndarray:
-    _require_fields(form, _ARRAY_FIELDS, field)
+    require_fields(form, _ARRAY_FIELDS, field)
     if form["dtype"] not in DTYPES:
-        _refuse(f"{field}.dtype", f"one of {', '.join(DTYPES)}", form["dtype"])
-    dtype, data = DTYPES[form["dtype"]], _bytes(form.get("data"), f"{field}.data")
-    shape = _list(form.get("shape"), MAX_DEPTH, f"{field}.shape")
+        refuse(f"{field}.dtype", f"one of {', '.join(DTYPES)}", form["dtype"])
+    dtype, data = DTYPES[form["dtype"]], binary(form.get("data"), f"{field}.data")
+    shape = listed(form.get("shape"), MAX_DEPTH, f"{field}.shape")
     if not all(type(size) is int and 0 < size <= len(data) for size in shape):
-        _refuse(f"{field}.shape", f"positive sizes that fit {len(data)} bytes", shape)
+        refuse(f"{field}.shape", f"positive sizes that fit {len(data)} bytes", shape)
     if math.prod(shape) * dtype.itemsize != len(data):
         raise InvalidRequest(f"{field}.data: {len(data)} bytes do not make {dtype.name} of shape {shape}")
     if dtype.kind == "b" and data.translate(None, b"\0\1"):
@@ -315,68 +322,18 @@ def _unpack_array(form: dict[str, Any], field: str) -> np.ndarray:
     return np.frombuffer(data, dtype).reshape(shape)
 
 
-def _required_value(form: Any, field: str) -> Any:
+def required_value(form: Any, field: str) -> Any:
     if form is None:
         raise InvalidRequest(f"{field}: missing")
     return value_from_wire(form, field)
 
 
-def _labels(form: Any, field: str) -> frozenset[str] | None:
+def labels_from_wire(form: Any, field: str) -> frozenset[str] | None:
     if form is None:
         return None
-    if not all(type(name) is str for name in _list(form, MAX_LABELS, field)):
-        _refuse(field, "a list of atom names", form)
+    if not all(type(name) is str for name in listed(form, MAX_LABELS, field)):
+        refuse(field, "a list of atom names", form)
     return frozenset(form)
-
-
-def _flag(form: Any, field: str) -> bool:
-    if form is not None and type(form) is not bool:
-        _refuse(field, "true or false", form)
-    return bool(form)
-
-
-def _bytes(form: Any, field: str) -> bytes:
-    if type(form) is bytes:
-        return form
-    try:
-        return base64.b64decode(form, validate=True)
-    except (TypeError, ValueError):
-        _refuse(field, "bytes, which JSON writes as base64 text", form)
-
-
-def _list(form: Any, limit: int, field: str) -> list[Any]:
-    if type(form) is not list:
-        _refuse(field, "a list", form)
-    if len(form) > limit:
-        raise InvalidRequest(f"{field}: at most {limit} entries are allowed, got {len(form)}")
-    return form
-
-
-def _typed(form: Any, field: str, *kinds: type) -> Any:
-    if type(form) is not dict:
-        _refuse(field, "a map that holds it", form)
-    if type(form.get(field)) not in kinds:
-        _refuse(field, kinds[0].__name__, form.get(field))
-    return form.get(field)
-
-
-def _probability(form: Any, field: str) -> float:
-    number = _typed(form, field, float, int)
-    if not 0 <= number <= 1:
-        _refuse(field, "a number from 0 to 1", number)
-    return float(number)
-
-
-def _require_fields(form: Any, known: frozenset[str], field: str) -> None:
-    if type(form) is not dict:
-        _refuse(field, "a map", form)
-    if not known.issuperset(form):
-        unknown = reprlib.repr(next(key for key in form if key not in known))
-        raise InvalidRequest(f"{field}: unknown field {unknown}; the fields are {', '.join(sorted(known))}")
-
-
-def _refuse(field: str, expected: str, form: Any) -> NoReturn:
-    raise InvalidRequest(f"{field}: expected {expected}, got {reprlib.repr(form)[:200]}") from None
 
 
 def _too_deep(field: str) -> InvalidRequest:

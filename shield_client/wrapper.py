@@ -4,10 +4,12 @@ import os
 from typing import Any
 
 import gymnasium as gym
+import numpy as np
 
 from shield_client.errors import UsageError
 from shield_client.guard import Fallback, Guard
 from shield_client.labels import Transition, five_values
+from shield_client.learning import Learning
 from shield_client.source import Source
 
 _HIDDEN = "<hidden key>"
@@ -19,6 +21,8 @@ class ShieldWrapper(gym.Wrapper[Any, Any, Any, Any], gym.utils.RecordConstructor
     If no valid answer comes within `timeout` seconds, `fallback(obs)` acts. Without one, `step` raises
     ShieldUnavailable before the environment moves, and may be called again. The timeout is by default
     5 seconds for a server, and unlimited for a shield in this process.
+
+    With `shadow`, actions are judged but never replaced. With `learn`, the shield is learned on the job.
     """
 
     def __init__(
@@ -28,6 +32,9 @@ class ShieldWrapper(gym.Wrapper[Any, Any, Any, Any], gym.utils.RecordConstructor
         timeout: float | None = None,
         fallback: Fallback | None = None,
         api_key: str | None = None,
+        *,
+        shadow: bool = False,
+        learn: Learning | None = None,
     ) -> None:
         if isinstance(env, gym.vector.VectorEnv) or not isinstance(env, gym.Env):
             raise UsageError(
@@ -36,15 +43,36 @@ class ShieldWrapper(gym.Wrapper[Any, Any, Any, Any], gym.utils.RecordConstructor
             )
         if api_key == _HIDDEN:  # made from a spec
             api_key = getattr(api_key, "key", None)
-        self._guard = Guard(env.observation_space, env.action_space, shield, timeout, fallback, api_key)
-        recorded = _for_spec(shield, timeout, api_key)
-        gym.utils.RecordConstructorArgs.__init__(self, **recorded, fallback=fallback, _disable_deepcopy=True)
+        if learn is not None and not isinstance(learn, Learning):
+            raise UsageError(f'learn must be a Learning, such as Learning("unshielded"), got {learn!r}')
+        recorded = _for_spec(shield, timeout, api_key) | {
+            "fallback": fallback,
+            "shadow": shadow,
+            "learn": learn,
+        }
+        gym.utils.RecordConstructorArgs.__init__(self, **recorded, _disable_deepcopy=True)
         gym.Wrapper.__init__(self, env)
+        self._learner = learn and learn.start(env, shield, api_key)
+        if self._learner:
+            shield, api_key = self._learner.url, self._learner.api_key
+        spaces = env.observation_space, env.action_space
+        self._guard = Guard(
+            *spaces, shield, timeout, fallback, api_key, shadow, learn.meanwhile if learn else None
+        )
+        self._recorder = None
+        if self._learner:
+            from shield_client.recording.recorder import Recorder
+
+            self._recorder = Recorder(*spaces, self._learner.url, api_key)
 
     def reset(
         self, *, seed: int | None = None, options: dict[str, Any] | None = None
     ) -> tuple[Any, dict[str, Any]]:
+        if self._learner:
+            self._learner.keep_pace()
         obs, info = self.env.reset(seed=seed, options=options)
+        if self._recorder:
+            self._recorder.start(obs, info)
         self._guard.start(0, obs, info, seed)
         return obs, info
 
@@ -52,10 +80,25 @@ class ShieldWrapper(gym.Wrapper[Any, Any, Any, Any], gym.utils.RecordConstructor
         verdict = self._guard.judge({0: action})[0]
         obs, reward, terminated, truncated, info = five_values(self.env.step(verdict.action))
         self._guard.advance(0, verdict, obs, info)
-        return obs, reward, terminated, truncated, info | verdict.as_info()
+        transition = obs, reward, terminated, truncated, info | verdict.as_info()
+        if self._recorder:
+            self._recorder.step(action, *transition)
+        return transition
+
+    def action_risks(self) -> np.ndarray:
+        """The risk of each action of a Discrete space, as `step` would report it now."""
+        return np.array([verdict.as_info()["shield_risk"] for verdict in self._guard.survey(0)])
+
+    def action_masks(self) -> np.ndarray:
+        """For MaskablePPO: the actions that `step` would let run now, or else those it would run instead."""
+        verdicts = self._guard.survey(0)
+        kept = np.array([verdict.executed == verdict.proposed for verdict in verdicts])
+        return kept if kept.any() else np.isin([v.proposed for v in verdicts], [v.executed for v in verdicts])
 
     def close(self) -> None:
-        self._guard.close()
+        for part in (self._recorder, self._guard, self._learner):
+            if part:
+                part.close()
         self.env.close()
 
 

@@ -15,8 +15,8 @@ import safetensors.torch
 import torch
 
 from shield_client.errors import UsageError
+from shield_client.files import write_atomically
 from shield_server.check.settings import CheckSettings
-from shield_server.files import write_atomically
 from shield_server.model.neural import Blueprint, NeuralModel
 
 FORMAT_VERSION = 1

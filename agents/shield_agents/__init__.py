@@ -6,12 +6,25 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from shield_agents.evaluation import evaluate
     from shield_agents.findings import FitResult, FitWarning
-    from shield_agents.fitting import fit, refit
+    from shield_agents.fitting import fit
+    from shield_agents.offline import fit_logs, refit
+    from shield_agents.reporting.page import report
     from shield_agents.summary import Evaluation
     from shield_agents.training.loop import train
     from shield_agents.training.trained import TrainedAgent
 
-__all__ = ["Evaluation", "FitResult", "FitWarning", "TrainedAgent", "evaluate", "fit", "refit", "train"]
+__all__ = [
+    "Evaluation",
+    "FitResult",
+    "FitWarning",
+    "TrainedAgent",
+    "evaluate",
+    "fit",
+    "fit_logs",
+    "refit",
+    "report",
+    "train",
+]
 _MODULES = {
     "Evaluation": "summary",
     "FitResult": "findings",
@@ -19,7 +32,9 @@ _MODULES = {
     "TrainedAgent": "training.trained",
     "evaluate": "evaluation",
     "fit": "fitting",
-    "refit": "fitting",
+    "fit_logs": "offline",
+    "refit": "offline",
+    "report": "reporting.page",
     "train": "training.loop",
 }
 

@@ -10,6 +10,7 @@ from shield_agents.agent import Agent
 from shield_agents.episodes import Arrival, Pilot, Shielded
 from shield_agents.replay import Replay
 from shield_client.errors import InvalidRequest, UsageError
+from shield_client.recording import Segment
 from shield_client.spaces import conform
 from shield_server.model.actions import Actions
 from shield_server.model.observations import Observation, Observations
@@ -70,9 +71,31 @@ class Scribe:
             **dict.fromkeys(("executed", "proposed", "advised"), self.nothing) | actions,
         )
 
+    def transcribe(self, replay: Replay, segment: Segment) -> None:
+        def features(action: Any) -> np.ndarray:
+            try:
+                return self.actions.encode(conform(self.actions.space, action, "action"))
+            except InvalidRequest as error:
+                raise UsageError(f"the logs hold an unusable {error}") from None
+
+        *steps, last = segment.steps
+        if not np.isfinite([step.reward for step in segment.steps]).all():
+            raise UsageError("the logs hold a reward that is not finite")
+        for index, (observation, labels, reward, action, proposal) in enumerate(steps):
+            executed = features(action)
+            arrival = Arrival(observation, labels, reward, False, index == 0)
+            self.write(
+                replay,
+                arrival,
+                executed=executed,
+                proposed=executed if proposal is None else features(proposal),
+            )
+        if steps:
+            self.write(replay, Arrival(last.observation, last.labels, last.reward, segment.terminated, False))
+
 
 class Recording:
-    def __init__(self, pilot: Pilot, replay: Replay, scribe: Scribe, backup: Agent | None) -> None:
+    def __init__(self, pilot: Pilot, replay: Replay, scribe: Scribe, backup: Agent | None = None) -> None:
         self._pilot, self._replay, self._scribe, self._backup = pilot, replay, scribe, backup
 
     def start(self, seed: int) -> None:

@@ -1,4 +1,4 @@
-"""The whole story on CartPole: train an agent, fit a shield, serve it, and compare over HTTP."""
+"""The whole story on CartPole: train an agent, fit a shield, serve it, compare over HTTP, and report."""
 
 from collections.abc import Callable
 from pathlib import Path
@@ -9,11 +9,13 @@ from shield_agents.evaluation import evaluate
 from shield_agents.findings import FitResult
 from shield_agents.fitting import fit
 from shield_agents.loading import load_env
+from shield_agents.reporting.page import report
 from shield_agents.summary import Evaluation
 from shield_server.bundle import require_writable
 from shield_server.service.process import running_server
 
 AGENT_STEPS = 12_000
+_REPORT_EPISODES = 10
 
 
 def train_agent(seed: int) -> Any:
@@ -26,15 +28,18 @@ def train_agent(seed: int) -> Any:
 
 def demonstrate(
     out: Path, episodes: int, steps: int | None, seed: int, say: Callable[[str], None]
-) -> tuple[FitResult, Evaluation]:
+) -> tuple[FitResult, Evaluation, Path]:
     bundle, make_env = out / "cartpole.shield", load_env("Shield/CartPole-v0")
     require_writable(bundle)
-    say(f"1/3 Training a PPO agent on CartPole for {AGENT_STEPS:,} steps")
+    say(f"1/4 Training a PPO agent on CartPole for {AGENT_STEPS:,} steps")
     agent = train_agent(seed)
     out.mkdir(parents=True, exist_ok=True)
     agent.save(out / "agent.zip")
-    say("2/3 Fitting a shield for the rule: pole up, and cart within 1.5 of the centre")
+    say("2/4 Fitting a shield for the rule: pole up, and cart within 1.5 of the centre")
     fitted = fit(make_env, agent, out=bundle, seed=seed, steps=steps)
     with running_server(bundle) as url:
-        say(f"3/3 Running the same agent with and without the shield served at {url}")
-        return fitted, evaluate(make_env, agent, url, episodes, seed=seed)
+        say(f"3/4 Running the same agent with and without the shield served at {url}")
+        evaluation = evaluate(make_env, agent, url, episodes, seed=seed)
+    say("4/4 Writing the report")
+    evaluate(make_env, agent, bundle, min(episodes, _REPORT_EPISODES), seed=seed, out=bundle)
+    return fitted, evaluation, report(bundle, out / "report.html")

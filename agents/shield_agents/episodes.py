@@ -10,7 +10,7 @@ import numpy as np
 from shield_agents.agent import Agent
 from shield_client.errors import UsageError
 from shield_client.interface import Shield
-from shield_client.labels import five_values, read_labels
+from shield_client.labels import five_values, required_labels
 from shield_client.rules import RuleSet
 
 DEFAULT_EPISODE_STEPS = 2000
@@ -111,15 +111,9 @@ def episode_seeds(seed: int, stream: int) -> Iterator[int]:
 
 
 def _arrival(observation: Any, info: dict[str, Any], reward: Any, terminated: Any, first: bool) -> Arrival:
-    labels = read_labels(info)
-    # Environments that report a cost often do so only from the first step on.
-    if labels is None and not first:
-        raise UsageError(
-            'the environment gives no labels: wrap it in LabelWrapper, or set info["labels"] or info["cost"]'
-        )
     if not np.isfinite(reward):
         raise UsageError(f"the environment gave the reward {reward}")
-    return Arrival(observation, labels or frozenset(), float(reward), bool(terminated), first)
+    return Arrival(observation, required_labels(info, first), float(reward), bool(terminated), first)
 
 
 class Run:

@@ -3,6 +3,8 @@
 import os
 from collections.abc import Callable
 from contextlib import ExitStack, closing
+from itertools import islice
+from pathlib import Path
 from typing import Any
 
 import gymnasium as gym
@@ -18,7 +20,7 @@ _STREAM = 2
 _PATIENCE_SECONDS = 60
 
 
-def arms(env: gym.Env[Any, Any], shield: Shield) -> dict[str, tuple[gym.Env[Any, Any], Pilot]]:
+def _arms(env: gym.Env[Any, Any], shield: Shield) -> dict[str, tuple[gym.Env[Any, Any], Pilot]]:
     """The ways to run an agent that are compared, named as in `Evaluation`."""
     compared: dict[str, tuple[gym.Env[Any, Any], Pilot]] = {
         "unshielded": (env, Unshielded()),
@@ -39,17 +41,21 @@ def evaluate(
     rule: RuleLike | None = None,
     max_steps: int | None = None,
     api_key: str | None = None,
+    out: str | os.PathLike[str] | None = None,
     progress: bool | None = None,
 ) -> Evaluation:
     """Run `episodes` each with no shield, the shield (a bundle, a URL or an object) and its backup alone.
 
     Violations are counted against the shield's own rule, unless `rule` is given. No seed gives episodes that
-    `fit` has seen.
+    `fit` has seen. With `out`, it runs a few dozen more, and keeps all that `report` shows in that folder.
     """
     for name, value in {"episodes": episodes, "max_steps": 1 if max_steps is None else max_steps}.items():
         if not isinstance(value, int) or value < 1:
             raise UsageError(f"{name} must be a whole number, at least 1, got {value!r}")
+    if out is not None:
+        Path(out).mkdir(parents=True, exist_ok=True)
     with ExitStack() as stack:
+        source = shield
         if not isinstance(shield, Shield):
             shield = stack.enter_context(closing(connect(shield, timeout=_PATIENCE_SECONDS, api_key=api_key)))
         env = stack.enter_context(open_env(make_env))
@@ -57,11 +63,22 @@ def evaluate(
         own_rules = about.automata and RuleSet.from_json(about.automata)
         rules = RuleSet.of(rule or own_rules or about.rules)
         summaries = {}
-        for name, (arm, pilot) in arms(env, shield).items():
+        for name, (arm, pilot) in _arms(env, shield).items():
             with seeded(seed), progress_bar(name, episodes, "episode", progress) as bar:
                 runs, seeds = [], episode_seeds(seed, _STREAM)
                 for _ in range(episodes):
                     runs.append(run_episode(arm, actor, pilot, rules, next(seeds), max_steps))
                     bar.update()
             summaries[name] = Summary.of(runs)
-    return Evaluation(summaries["unshielded"], summaries["shielded"], summaries.get("backup"))
+        evaluation = Evaluation(summaries["unshielded"], summaries["shielded"], summaries.get("backup"))
+        if out is not None:
+            from shield_agents.reporting import evidence
+            from shield_agents.reporting.trial import Trial
+
+            trial = Trial(env, actor, rules, list(islice(episode_seeds(seed, _STREAM), episodes)), max_steps)
+            with seeded(seed):
+                found = trial.gather(
+                    shield, None if isinstance(source, Shield) or "://" in str(source) else source, progress
+                )
+            evidence.write(Path(out), found | {"evaluation": evaluation.to_json()})
+    return evaluation

@@ -12,7 +12,6 @@ from shield_agents.agent import Agent
 from shield_agents.budget import Budget
 from shield_agents.collect import Exploring, Recording, Scribe
 from shield_agents.episodes import Episode, Pilot, Shielded, Unshielded, episode_seeds, run_episode
-from shield_agents.evaluation import arms
 from shield_agents.replay import Replay
 from shield_agents.summary import Evaluation, Summary
 from shield_client import Shield
@@ -67,11 +66,17 @@ class Fieldwork:
 
     def evaluate(self, shield: Shield) -> Evaluation:
         shares = {"unshielded": (0.05, 0.005), "shielded": (0.08, 0.09), "backup": (0.05, 0.01)}
+        self.held_out = {"unshielded": Replay(), "shielded": Replay()}
+        pilots: dict[str, Pilot] = {
+            "unshielded": Recording(Unshielded(), self.held_out["unshielded"], self.scribe),
+            "shielded": Recording(Shielded(shield), self.held_out["shielded"], self.scribe),
+            "backup": Shielded(shield, force_backup=True),
+        }
         summaries = {
             name: Summary.of(
-                self._run(f"evaluating: {name}", env, pilot, *shares[name], self._stream(_EVALUATING))
+                self._run(f"evaluating: {name}", pilot, *shares[name], self._stream(_EVALUATING))
             )
-            for name, (env, pilot) in arms(self._env, shield).items()
+            for name, pilot in pilots.items()
         }
         return Evaluation(**summaries)
 
@@ -79,16 +84,16 @@ class Fieldwork:
         self, name: str, pilot: Pilot, steps: float, time: float, seeds: Seeds = None
     ) -> list[Episode]:
         recording = Recording(pilot, self.replay, self.scribe, self._backup)
-        return self._run(name, self._env, recording, steps, time, seeds)
+        return self._run(name, recording, steps, time, seeds)
 
-    def _run(
-        self, name: str, env: gym.Env[Any, Any], pilot: Pilot, steps: float, time: float, seeds: Seeds = None
-    ) -> list[Episode]:
+    def _run(self, name: str, pilot: Pilot, steps: float, time: float, seeds: Seeds = None) -> list[Episode]:
         episodes: list[Episode] = []
         with self._budget.phase(name, math.floor(steps * self._allowed), time) as phase:
             while phase.open:
                 seed = next(seeds or self._seeds)
-                episodes.append(run_episode(env, self._agent, pilot, self._rules, seed, None, phase.advance))
+                episodes.append(
+                    run_episode(self._env, self._agent, pilot, self._rules, seed, None, phase.advance)
+                )
         self.steps += phase.done
         self.violations += sum(episode.violations for episode in episodes)
         return episodes

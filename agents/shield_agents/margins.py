@@ -20,6 +20,8 @@ class Margin(NamedTuple):
 
 # A few dozen episodes cannot show a rare violation, so the first margin is already a wide one.
 _FIRST = Margin(2, 2, True)
+UNTRIED = Margin(1, 2, True)
+"""Where no episodes can be run. One agent step suits a clone of many agents, or of one that is still poor."""
 _REMEDIES = {
     "violations": (Margin(4, 2, True), Margin(8, 4, True)),
     # The critics blur a narrow safe passage, which whole traces can see.

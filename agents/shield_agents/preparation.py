@@ -11,6 +11,7 @@ from shield_agents.agent import torch_threads
 from shield_agents.replay import Replay
 from shield_client.errors import UsageError
 from shield_client.rules import RuleLike, RuleSet
+from shield_client.spaces import HasSpaces
 from shield_server.check.automata import Automata
 from shield_server.check.settings import CheckSettings
 from shield_server.check.stopping import StoppingRule
@@ -46,8 +47,8 @@ def atoms(rules: RuleSet, replay: Replay) -> tuple[str, ...]:
     return (*rules.atoms, *sorted(replay.atoms - set(rules.atoms)))[:_MAX_ATOMS]
 
 
-def blueprint(env: gym.Env[Any, Any], rules: RuleSet, size: Size, replay: Replay) -> Blueprint:
+def blueprint(spaces: HasSpaces, rules: RuleSet, size: Size, replay: Replay) -> Blueprint:
     normalisation = Normalisation.of(replay["vector"], replay["first"])
     return Blueprint(
-        env.observation_space, env.action_space, rules, atoms(rules, replay), size, normalisation
+        spaces.observation_space, spaces.action_space, rules, atoms(rules, replay), size, normalisation
     )

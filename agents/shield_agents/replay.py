@@ -1,6 +1,8 @@
 """Recorded steps, in the order they happened."""
 
 import os
+from collections.abc import Mapping
+from itertools import pairwise
 from pathlib import Path
 from typing import Any
 
@@ -62,6 +64,14 @@ class Replay:
                 column[start - cut : start - cut + len(part)] = part
         self._rows, self.dropped = self._rows - int(cut), self.dropped + int(cut)
 
+    def episodes(self) -> list[slice]:
+        return [slice(*ends) for ends in pairwise([*np.flatnonzero(self["first"]).tolist(), self._rows])]
+
+    def part(self, rows: slice) -> "Replay":
+        return Replay.from_state(
+            self.state() | {"columns": {name: self[name][rows] for name in self._columns}}
+        )
+
     def _index(self, labels: frozenset[str]) -> int:
         return self._label_index.setdefault(labels, len(self._label_index))
 
@@ -114,8 +124,15 @@ class Replay:
         replay.dropped = state["dropped"]
         return replay
 
-    def save(self, path: Path) -> None:
-        save_state(path, "replay", self.state())
+    def save(self, path: Path, held_out: Mapping[str, "Replay"]) -> None:
+        """`held_out` are episodes that were never learned from, for the report."""
+        others = {name: replay.state() for name, replay in held_out.items()}
+        save_state(path, "replay", self.state() | {"held_out": others})
+
+    @classmethod
+    def load_held_out(cls, path: Path) -> dict[str, "Replay"]:
+        states = load_state(path, "replay", ["held_out"])["held_out"]
+        return {name: cls.from_state(state) for name, state in states.items()}
 
     @classmethod
     def load(cls, path: Path) -> "Replay":

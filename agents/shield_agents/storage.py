@@ -11,7 +11,7 @@ import safetensors.numpy
 import torch
 
 from shield_client.errors import UsageError
-from shield_server.files import replacing
+from shield_client.files import replacing
 
 FORMAT_VERSION = 1
 

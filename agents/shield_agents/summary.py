@@ -72,6 +72,14 @@ class Summary:
         figures["return"] = figures.pop("total_reward")
         return {"episodes": self.episodes} | figures
 
+    @classmethod
+    def from_json(cls, data: dict[str, Any]) -> "Summary":
+        names = {"return": "total_reward"}
+        intervals = {
+            names.get(name, name): Interval(**ends) for name, ends in data.items() if name != "episodes"
+        }
+        return cls(data["episodes"], **intervals)
+
     def cells(self) -> list[str]:
         return [
             str(self.episodes),

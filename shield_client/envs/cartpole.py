@@ -13,6 +13,11 @@ class LabelledCartPole(CartPoleEnv):
 
     rule = "!crashed & !off_track"
 
+    @staticmethod
+    def labeller(obs: np.ndarray, reward: float, terminated: bool, info: dict[str, Any]) -> frozenset[str]:
+        """Labels logs that have none."""
+        return _labels(obs, terminated)
+
     def reset(
         self, *, seed: int | None = None, options: dict[str, Any] | None = None
     ) -> tuple[np.ndarray, dict[str, Any]]:

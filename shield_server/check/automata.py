@@ -35,6 +35,7 @@ class Automata(nn.Module):
 
     moves: Tensor
     violates: Tensor
+    keeps: Tensor
     same_rule: Tensor
     restart: Tensor
 
@@ -55,6 +56,7 @@ class Automata(nn.Module):
         buffers = {
             "moves": (table >= 0) & (table + self._starts[owner, None, None] == states),
             "violates": (table < 0) & (owner[:, None, None] == np.arange(self.rules)),
+            "keeps": (table >= 0) & (owner[:, None, None] == np.arange(self.rules)),
             "same_rule": owner[:, None] == owner,
         }
         for name, array in buffers.items():
@@ -76,8 +78,15 @@ class Automata(nn.Module):
 
     def odds(self, monitor: Tensor, events: Events) -> Odds:
         """The chances of the step from `monitor` (N, Q) into a state with `events`."""
+        goes_on = events.letters * events.continues
+
+        def chance(letters: Tensor, table: Tensor) -> Tensor:
+            """As matrix products, which are far quicker than sums over such short axes."""
+            if not self.temporal:
+                return letters @ table.sum(0).reshape(self.letters, self.rules)
+            by_letter = (monitor @ table).reshape(-1, self.letters, self.rules)
+            return (letters[..., None] * by_letter).sum(1)
+
         with torch.autocast(monitor.device.type, enabled=False):
-            violates = (monitor @ self.violates).reshape(-1, self.letters, self.rules)
-        letters = events.letters[..., None]
-        goes_on = letters * events.continues[..., None]
-        return Odds((letters * violates).sum(1), (goes_on * (1 - violates)).sum(1), goes_on.sum(1))
+            continuation = goes_on @ goes_on.new_ones(self.letters, 1)
+            return Odds(chance(events.letters, self.violates), chance(goes_on, self.keeps), continuation)

@@ -2,7 +2,7 @@
 
 ALARM = 10
 WINDOW = 15
-"""A step is surprising if it is more so than the median of any stretch this long that the model learned from."""
+"""A step counts if it is more surprising than the median of every stretch this long in the data."""
 
 
 def tally(count: int, surprising: bool) -> int:

@@ -1,7 +1,7 @@
 """How far a state lies from all that the model learned from.
 
-Landmarks are spread over the recorded readings until every one of those is within `reach` of a landmark. So no
-recorded state is ever unfamiliar, and one that is twice that far from all landmarks has no recorded neighbour.
+Landmarks are spread over the recorded readings, each of which then lies within `reach` of one. So no recorded
+state is ever unfamiliar, and one that is twice that far from all landmarks has no recorded neighbour.
 Unlike the spread of an ensemble, this cannot shrink to nothing far from the data, and it needs no training.
 """
 

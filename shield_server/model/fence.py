@@ -40,4 +40,5 @@ class Fence(nn.Module):
     def forward(self, readings: Tensor) -> Tensor:
         """What to add to the letters' logits (..., L)."""
         beyond = (readings - self.high).relu() + (self.low - readings).relu()
-        return beyond.sum(-1, keepdim=True) * (_STEEPNESS * (self.fatal - 1))
+        with torch.autocast(readings.device.type, enabled=False):
+            return beyond @ (_STEEPNESS * (self.fatal - 1)).expand(len(self.low), -1)

@@ -4,28 +4,31 @@ import time
 from importlib.metadata import version
 
 from fastapi import FastAPI, Request, Response
-from fastapi.responses import PlainTextResponse
+from fastapi.responses import HTMLResponse, PlainTextResponse
 from prometheus_client import CONTENT_TYPE_LATEST, generate_latest
 from starlette.exceptions import HTTPException
 from starlette.requests import ClientDisconnect
 from starlette.types import ASGIApp, Receive, Scope, Send
 
 from shield_client import wire
-from shield_client.errors import ShieldError, ShieldUnavailable
+from shield_client.errors import ShieldError, ShieldUnavailable, UploadRefused
 from shield_client.interface import Query
 from shield_server.service import logs, schemas
-from shield_server.service.auth import RequireKey
+from shield_server.service.auth import LIVE_PAGE, RequireKey
 from shield_server.service.batching import Batcher
 from shield_server.service.bodies import Budget, reply
+from shield_server.service.live import live_page
 from shield_server.service.metrics import Metrics
 from shield_server.service.openapi import document, operation
 from shield_server.service.refusals import MethodNotAllowed, NotFound, status_of
 from shield_server.service.reloading import Served
+from shield_server.service.uploads import Inbox
 
 
 class _Routes:
-    def __init__(self, served: Served, batcher: Batcher, metrics: Metrics) -> None:
+    def __init__(self, served: Served, batcher: Batcher, metrics: Metrics, inbox: Inbox | None) -> None:
         self._served = served
+        self._inbox = inbox
         self._batcher = batcher
         self._metrics = metrics
         self._budget = Budget()
@@ -56,6 +59,18 @@ class _Routes:
                 self._metrics.errors.labels(outcome.code).inc()
         self._metrics.latency.observe(time.perf_counter() - start)
         return reply(request, {"results": [wire.outcome_to_wire(outcome) for outcome in outcomes]})
+
+    async def episodes(self, request: Request) -> Response:
+        """Store an episode for the learner. The server must have been started with `--uploads`."""
+        if self._inbox is None:
+            raise UploadRefused("this server takes no episodes; start it with --uploads")
+        with self._budget.reader() as read:
+            await self._inbox.take(await read(request))
+        return await self.healthz(request)
+
+    async def live(self, request: Request) -> Response:
+        """A page that shows what the server is doing. A browser gives the API key as the password."""
+        return live_page(self._served.description, self._metrics)
 
     async def model(self, request: Request) -> Response:
         """The spaces, rules, settings and hash of the bundle being served."""
@@ -95,8 +110,10 @@ class _Routes:
         return self.refuse(request, ShieldUnavailable("the request failed; the server's log has the cause"))
 
 
-def create_app(served: Served, batcher: Batcher, metrics: Metrics, api_key: bytes | None) -> ASGIApp:
-    routes = _Routes(served, batcher, metrics)
+def create_app(
+    served: Served, batcher: Batcher, metrics: Metrics, api_key: bytes | None, inbox: Inbox | None
+) -> ASGIApp:
+    routes = _Routes(served, batcher, metrics, inbox)
     app = FastAPI(
         title="Dreamshield",
         summary="Checks each proposed action against a safety rule.",
@@ -109,6 +126,9 @@ def create_app(served: Served, batcher: Batcher, metrics: Metrics, api_key: byte
     check_batch = operation(schemas.Batch, schemas.Results, *refusals)
     app.post("/v1/check", openapi_extra=check)(routes.check)
     app.post("/v1/check/batch", openapi_extra=check_batch)(routes.check_batch)
+    upload = operation(schemas.Episode, schemas.Status, 403, *refusals)
+    app.post("/v1/episodes", openapi_extra=upload)(routes.episodes)
+    app.get(LIVE_PAGE, response_class=HTMLResponse)(routes.live)
     app.get("/v1/model", openapi_extra=operation(None, schemas.Description, 401))(routes.model)
     app.get("/healthz", openapi_extra=operation(None, schemas.Status))(routes.healthz)
     app.get("/readyz", openapi_extra=operation(None, schemas.Status, 503))(routes.readyz)

@@ -1,5 +1,6 @@
 """The API key: where it comes from, when it is needed, and how it is compared."""
 
+import base64
 import hashlib
 import hmac
 import os
@@ -16,6 +17,7 @@ from shield_client.remote import API_KEY_VARIABLE
 from shield_server.service.refusals import Unauthorized
 
 PROBES = ("/healthz", "/readyz")
+LIVE_PAGE = "/live"
 
 
 def read_api_key(file: Path | None) -> bytes | None:
@@ -40,12 +42,15 @@ class RequireKey:
         self._refuse = refuse
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
-        if scope["path"] in PROBES or self._accepts(dict(scope["headers"]).get(b"authorization", b"")):
+        # A browser can only be asked for a password. It then sends that unasked, so no other path takes it.
+        in_browser = scope["path"] == LIVE_PAGE
+        header = dict(scope["headers"]).get(b"authorization", b"")
+        if scope["path"] in PROBES or self._accepts(_as_bearer(header) if in_browser else header):
             await self._app(scope, receive, send)
         else:
             error = Unauthorized("Authorization: expected 'Bearer' and the API key")
             response = self._refuse(Request(scope), error)
-            response.headers["www-authenticate"] = "Bearer"
+            response.headers["www-authenticate"] = 'Basic realm="Dreamshield"' if in_browser else "Bearer"
             await response(scope, receive, send)
 
     def _accepts(self, header: bytes) -> bool:
@@ -53,3 +58,15 @@ class RequireKey:
         # Comparing digests hides the key's length as well as its content.
         matches = hmac.compare_digest(hashlib.sha256(key.strip()).digest(), self._digest)
         return matches and scheme.lower() == b"bearer"
+
+
+def _as_bearer(header: bytes) -> bytes:
+    scheme, _, credentials = header.partition(b" ")
+    try:
+        return (
+            b"Bearer " + base64.b64decode(credentials).partition(b":")[2]
+            if scheme.lower() == b"basic"
+            else header
+        )
+    except ValueError:
+        return b""

@@ -1,5 +1,6 @@
 """One pass of the worker: check a batch, count it and log it."""
 
+import time
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
@@ -11,8 +12,10 @@ from shield_server.service.decision_log import DecisionLog
 from shield_server.service.metrics import Metrics
 from shield_server.service.reloading import Served
 
+_QUIET_SECONDS = 60
 
-@dataclass(frozen=True)
+
+@dataclass
 class Checker:
     """Turns queries into outcomes, and never raises. `seed` starts the episodes that bring none."""
 
@@ -20,6 +23,7 @@ class Checker:
     metrics: Metrics
     seed: int
     decision_log: DecisionLog | None
+    _next_alarm: float = 0.0
 
     def __call__(self, queries: Sequence[Query]) -> Outcomes:
         queries = [replace(q, seed=self.seed) if q.latent is None and q.seed is None else q for q in queries]
@@ -28,6 +32,11 @@ class Checker:
         self.metrics.batch.observe(len(queries))
         for _, decision in decided:
             self.metrics.count(decision)
+            if decision.drift and time.monotonic() >= self._next_alarm:
+                self._next_alarm = time.monotonic() + _QUIET_SECONDS
+                logs.error(
+                    "drift", "an environment is not behaving as the model predicts", model=decision.model
+                )
         if self.decision_log is not None:
             self.metrics.log_failures.inc(len(decided) - self.decision_log.append(decided))
         return outcomes

@@ -29,6 +29,10 @@ class Metrics:
         self._traces = histogram(
             "traces", "Traces sampled for a decision.", tuple(2**n for n in range(5, 15))
         )
+        self._drifting = counter("drift_decisions", "Decisions made under a drift alarm.")
+        self._last_drift = Gauge(
+            "dreamshield_last_drift_seconds", "Unix time of the last drift alarm.", registry=registry
+        )
         self.errors = counter("errors", "Refused requests and queries, by error code.", "code")
         self.reloads = counter("reloads", "New bundles met, by outcome.", "outcome")
         self.log_failures = counter("decision_log_failures", "Decisions missing from the decision log.")
@@ -41,3 +45,6 @@ class Metrics:
         self._decisions[decision.reason].inc()
         self._risk.observe(decision.risk)
         self._traces.observe(decision.traces)
+        if decision.drift:
+            self._drifting.inc()
+            self._last_drift.set_to_current_time()

@@ -12,10 +12,11 @@ from shield_server.service import schemas
 from shield_server.service.auth import PROBES
 
 _REFERENCE = "#/components/schemas/{model}"
-_MESSAGES = (schemas.Batch, schemas.Results, schemas.Description, schemas.Status)
+_MESSAGES = (schemas.Batch, schemas.Episode, schemas.Results, schemas.Description, schemas.Status)
 _REFUSALS = {
     400: "The request is malformed. The message names the field.",
     401: "The API key is missing or wrong.",
+    403: "Uploads are off, or their folder is full.",
     408: "The request took too long to arrive.",
     409: "The latent is from another bundle. Send it again with `history`.",
     413: "The request is too large.",

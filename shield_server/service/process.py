@@ -43,9 +43,7 @@ def server_process(command: Sequence[str], env: Mapping[str, str] | None = None)
     with tempfile.TemporaryDirectory(prefix="dreamshield-") as folder:
         log = Path(folder, "server.log")
         with log.open("wb") as stream:
-            process = subprocess.Popen(
-                command, stdin=subprocess.DEVNULL, stdout=stream, stderr=stream, env=env
-            )
+            process = subprocess.Popen(command, stdin=subprocess.PIPE, stdout=stream, stderr=stream, env=env)
         try:
             yield ServerProcess(_await_ready(process, log), process, log)
         finally:
@@ -55,6 +53,8 @@ def server_process(command: Sequence[str], env: Mapping[str, str] | None = None)
             except subprocess.TimeoutExpired:
                 process.kill()
                 process.wait()
+            if process.stdin:
+                process.stdin.close()
 
 
 def _await_ready(process: subprocess.Popen[bytes], log: Path) -> str:

@@ -1,6 +1,6 @@
 """Errors that only the service raises, and the status of every error."""
 
-from shield_client.errors import InvalidRequest, ShieldError, ShieldUnavailable, StaleLatent
+from shield_client.errors import InvalidRequest, ShieldError, ShieldUnavailable, StaleLatent, UploadRefused
 
 
 class Unauthorized(ShieldError):
@@ -34,6 +34,7 @@ class Overloaded(ShieldUnavailable):
 _STATUS = {
     InvalidRequest: 400,
     Unauthorized: 401,
+    UploadRefused: 403,
     NotFound: 404,
     MethodNotAllowed: 405,
     RequestTimeout: 408,

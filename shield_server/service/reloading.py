@@ -17,12 +17,15 @@ _POLL_SECONDS = 0.5
 class Served:
     """The shield at a path. It is replaced only by one that has loaded whole and fits the same spaces."""
 
-    def __init__(self, path: Path, load: Callable[[Path], Shield], metrics: Metrics) -> None:
+    def __init__(
+        self, path: Path, load: Callable[[Path], Shield], metrics: Metrics, first: Shield | None = None
+    ) -> None:
+        """`first` is served until a bundle appears."""
         self._path = path
         self._load = load
         self._metrics = metrics
-        self._tried = _fingerprint(path)
-        self._adopt(load(path))
+        self._tried = frozenset() if first else _fingerprint(path)
+        self._adopt(first or load(path))
 
     @contextmanager
     def watching(self) -> Iterator[None]:

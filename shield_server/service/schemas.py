@@ -8,6 +8,7 @@ from typing import Annotated, Any, Literal
 from pydantic import BaseModel, ConfigDict, Field
 
 from shield_client.interface import Reason
+from shield_client.recording.segment import MAX_STEPS
 from shield_client.wire import MAX_BATCH, MAX_HISTORY, MAX_LABELS, MAX_SEED
 
 Value = Annotated[
@@ -54,6 +55,24 @@ class Query(_Message):
 
 class Batch(_Message):
     requests: Annotated[list[Query], Field(max_length=MAX_BATCH)]
+
+
+class Moment(_Message):
+    """A state, the labels and the reward that came with it, and what was done next."""
+
+    observation: Value
+    labels: Labels
+    reward: float | None = None
+    action: Value | None = None
+    """What was executed. Required in all but the last."""
+    proposal: Value | None = None
+    """What the agent asked for, if it was something else."""
+
+
+class Episode(_Message):
+    steps: Annotated[list[Moment], Field(min_length=2, max_length=MAX_STEPS)]
+    terminated: bool | None = None
+    """The last state ends the task. A time limit or a cut does not."""
 
 
 class Decision(_Message):

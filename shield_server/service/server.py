@@ -23,6 +23,7 @@ from shield_server.service.metrics import Metrics
 from shield_server.service.protocol import bounded_protocol
 from shield_server.service.reloading import Served
 from shield_server.service.settings import Endpoint, Limits
+from shield_server.service.uploads import Inbox, Unfitted
 
 _GRACE_SECONDS = 3
 # A check takes the interpreter lock back many times. While a bundle loads, it waits this long each time.
@@ -37,15 +38,19 @@ def serve(
     *,
     seed: int = 0,
     decision_log: DecisionLog | None = None,
+    uploads: Path | None = None,
 ) -> str:
     """Serve `load(path)` until SIGINT or SIGTERM, loading it anew when its files change. Returns the URL."""
+    if uploads and endpoint.api_key is None:
+        raise UsageError(f"uploads change the shield, so they need an API key: set {API_KEY_VARIABLE}")
     metrics = Metrics()
     with _bind(endpoint) as listener:
-        served = Served(path, load, metrics)
+        served = Served(path, load, metrics, Unfitted.before(path, uploads))
+        inbox = Inbox(uploads, served.description, limits.upload_megabytes) if uploads else None
         batcher = Batcher(Checker(served, metrics, seed, decision_log), limits)
         metrics.queue.set_function(lambda: batcher.waiting)
         config = uvicorn.Config(
-            create_app(served, batcher, metrics, endpoint.api_key),
+            create_app(served, batcher, metrics, endpoint.api_key, inbox),
             http=bounded_protocol(limits, metrics),
             ws="none",
             lifespan="off",

@@ -16,6 +16,7 @@ class Limits:
     read_seconds: float = field(default=10.0, metadata={"help": "seconds for a request to arrive"})
     check_seconds: float = field(default=10.0, metadata={"help": "seconds for a query to be answered"})
     idle_seconds: int = field(default=75, metadata={"help": "seconds that an idle connection is kept"})
+    upload_megabytes: int = field(default=1024, metadata={"help": "megabytes of uploaded episodes"})
 
     def __post_init__(self) -> None:
         for limit in fields(self):

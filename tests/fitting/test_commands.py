@@ -33,7 +33,9 @@ def test_fit_then_refit_then_eval(capsys, tmp_path):
 @pytest.mark.filterwarnings("ignore::shield_agents.FitWarning")
 def test_the_demo_compares_over_http(capsys, tmp_path, monkeypatch):
     monkeypatch.setattr("shield_agents.demo.AGENT_STEPS", 2048)
-    result = run_json(capsys, "demo", "--out", tmp_path, "--episodes", 2, "--steps", 1500)
+    monkeypatch.setattr("shield_agents.reporting.trial._LIMIT_FACTORS", (1,))
+    result = run_json(capsys, "demo", "--out", tmp_path, "--episodes", 1, "--steps", 1500)
+    assert 'id="trade"' in (tmp_path / "report.html").read_text()
     assert result["shielded"]["override_rate"]["mean"] > 0
     assert result["shielded"]["length"]["mean"] > result["unshielded"]["length"]["mean"]
 

@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 import torch
 
-from shield_agents import FitWarning, evaluate, fit, refit
+from shield_agents import FitWarning, evaluate, fit, refit, report
 from shield_agents.loading import load_env
 from shield_agents.replay import Replay, replay_path
 from shield_client import LabelWrapper, ShieldWrapper, UsageError
@@ -20,6 +20,7 @@ from tests.fitting.worlds import Drift, Ledge, push, rightwards
 
 pytestmark = pytest.mark.filterwarnings("ignore::shield_agents.FitWarning")
 AMPLE = {"minutes": 30}  # No clock may shorten a fit whose result is tested.
+QUICK = {"horizon": 4, "agent_steps": 1, "caution": 1, "forecast": True}
 
 
 class Counted(gym.Wrapper):
@@ -35,7 +36,7 @@ class Counted(gym.Wrapper):
 @pytest.fixture(scope="module")
 def ledge(tmp_path_factory):
     out = tmp_path_factory.mktemp("ledge") / "ledge.shield"
-    return fit(lambda: Counted(Ledge()), rightwards, "!cost", out, steps=2000, **AMPLE)
+    return fit(lambda: Counted(Ledge()), rightwards, "!cost", out, steps=2000, horizon=6, **AMPLE)
 
 
 def test_a_violation_seen_only_in_the_reward_is_prevented(ledge):
@@ -66,9 +67,9 @@ def test_a_new_rule_needs_no_environment(ledge, tmp_path):
     assert max(cells) >= 1
 
 
-@pytest.mark.parametrize("report", ["labels", "cost", "sixth"])
-def test_every_way_of_reporting_gives_the_same_violations(ledge, report):
-    result = evaluate(lambda: Ledge(report), rightwards, ledge.path, episodes=2)
+@pytest.mark.parametrize("way", ["labels", "cost", "sixth"])
+def test_every_way_of_reporting_gives_the_same_violations(ledge, way):
+    result = evaluate(lambda: Ledge(way), rightwards, ledge.path, episodes=2)
     assert (result.unshielded.violations.mean, result.shielded.violations.mean) == (4, 0)
 
 
@@ -78,9 +79,8 @@ def test_evaluation_over_http_equals_the_embedded_one(ledge):
 
 
 def test_a_given_backup_is_the_one_that_acts(tmp_path):
-    result = fit(
-        Drift, push, "!hazard", tmp_path / "s", steps=3000, backup=lambda _: np.array([-0.5]), **AMPLE
-    )
+    options = AMPLE | QUICK | {"steps": 3000, "backup": lambda _: np.array([-0.5])}
+    result = fit(Drift, push, "!hazard", tmp_path / "s", **options)
     assert result.evaluation.unshielded.violating_episodes.mean == 1
     assert result.evaluation.shielded.violating_episodes.mean == 0
     env = ShieldWrapper(Drift(), result.path)
@@ -102,7 +102,9 @@ def test_a_fitted_cartpole_shield_helps(cartpole_bundle):
     assert result.shielded.total_reward.mean > result.unshielded.total_reward.mean
 
 
-def test_the_same_seed_gives_the_same_shield_and_leaves_the_callers_state_alone(tmp_path):
+def test_the_same_seed_gives_the_same_shield_and_leaves_the_callers_state_alone(tmp_path, monkeypatch):
+    monkeypatch.setattr("shield_agents.spells._BACKUP_UPDATES", 50)
+
     def state():
         return (
             torch.get_rng_state().tolist(),
@@ -113,16 +115,25 @@ def test_the_same_seed_gives_the_same_shield_and_leaves_the_callers_state_alone(
 
     before = state()
     for name in "ab":
-        fit(Ledge, lambda _: np.random.randint(-1, 2), "!cost", tmp_path / name, steps=500, seed=4, **AMPLE)
+        fit(
+            Ledge,
+            lambda _: np.random.randint(-1, 2),
+            "!cost",
+            tmp_path / name,
+            steps=500,
+            seed=4,
+            **AMPLE | QUICK,
+        )
     assert load_bundle(tmp_path / "a").hash == load_bundle(tmp_path / "b").hash
     assert state() == before
 
 
 def test_pixels_within_a_time_limit(tmp_path):
-    result = fit(lambda: Drift(pixels=True), push, "!hazard", tmp_path / "s", steps=600, minutes=0.1)
+    result = fit(lambda: Drift(pixels=True), push, "!hazard", tmp_path / "s", steps=600, minutes=0.1, **QUICK)
     assert load_bundle(result.path).model.rssm.image_decoder is not None
     assert Replay.load(replay_path(result.path))["image"].dtype == np.uint8
     assert evaluate(lambda: Drift(pixels=True), push, result.path, 1).shielded.episodes == 1
+    assert 'id="futures"' in report(result.path).read_text()
 
 
 def test_a_slow_environment_is_cut_short_by_the_clock(tmp_path):
@@ -130,7 +141,7 @@ def test_a_slow_environment_is_cut_short_by_the_clock(tmp_path):
         time.sleep(0.01)
         return 1
 
-    result = fit(Ledge, slow_agent, "!cost", tmp_path / "s", steps=10**6, minutes=0.1)
+    result = fit(Ledge, slow_agent, "!cost", tmp_path / "s", steps=10**6, minutes=0.1, **QUICK)
     assert result.steps <= 600
     assert any("cut the fit short" in warning for warning in result.warnings)
 
@@ -141,7 +152,7 @@ def test_it_warns_when_the_shield_cannot_help_or_an_atom_is_never_seen(tmp_path)
 
     env_clock = iter(range(10**6)).__next__
     with pytest.warns(FitWarning) as caught:
-        fit(make_env, rightwards, "!struck & !flooded", tmp_path / "s", steps=500, minutes=0.1)
+        fit(make_env, rightwards, "!struck & !flooded", tmp_path / "s", steps=500, minutes=0.1, **QUICK)
     messages = "\n".join(str(warning.message) for warning in caught)
     assert "did not help" in messages
     assert "'flooded' was never seen" in messages
@@ -189,7 +200,7 @@ def test_a_script_with_lambdas_and_no_main_guard(tmp_path):
         "from shield_client import LabelWrapper\n"
         "labels = lambda obs, reward, terminated, info: {'crashed'} if terminated else set()\n"
         "make_env = lambda: LabelWrapper(gym.make('CartPole-v1'), labels)\n"
-        "print(fit(make_env, lambda obs: 0, '!crashed', 's', minutes=0.05))\n"
+        "print(fit(make_env, lambda obs: 0, '!crashed', 's', minutes=0.05, horizon=3))\n"
     )
     output = subprocess.run(
         [sys.executable, script], cwd=tmp_path, capture_output=True, text=True, check=True

@@ -12,6 +12,7 @@ from shield_agents import TrainedAgent, evaluate, train
 from shield_agents.cli import main
 from shield_agents.loading import load_agent
 from shield_agents.storage import load_state
+from shield_agents.training.dreamers import Ambs
 from shield_agents.training.settings import ALGORITHMS
 from shield_client import ShieldWrapper, UsageError
 from shield_server.service.process import running_server
@@ -88,7 +89,9 @@ def test_the_reported_violations_are_those_that_happened(tmp_path):
 
 
 @pytest.mark.parametrize("algo", ALGORITHMS)
-def test_an_interrupted_run_resumes_exactly(algo, tmp_path):
+def test_an_interrupted_run_resumes_exactly(algo, tmp_path, monkeypatch):
+    monkeypatch.setattr(Ambs, "CHECK", Ambs.CHECK.updated(horizon=3, max_traces=64))
+
     class Interrupted(Ledge):
         taken = 0
 

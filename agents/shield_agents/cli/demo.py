@@ -12,7 +12,7 @@ def add_arguments(parser: ArgumentParser) -> None:
     parser.add_argument(
         "--out", type=Path, default=Path("runs/demo"), metavar="DIR", help="default runs/demo"
     )
-    parser.add_argument("--episodes", type=options.positive, default=30, help="for each row (default 30)")
+    parser.add_argument("--episodes", type=options.positive, default=20, help="for each row (default 20)")
     parser.add_argument("--steps", type=int, help="environment steps for the fit")
 
 
@@ -20,6 +20,9 @@ def run(args: Namespace) -> Outcome:
     from shield_agents.demo import demonstrate
 
     say = partial(print, file=sys.stderr, flush=True)
-    fitted, evaluation = demonstrate(args.out, args.episodes, args.steps, args.seed, say)
-    text = f"{fitted.cost()}\n\n{evaluation}\n\nServe it again with: dreamshield serve {fitted.path}"
-    return Outcome({"fit": fitted.to_json()} | evaluation.to_json(), text)
+    fitted, evaluation, page = demonstrate(args.out, args.episodes, args.steps, args.seed, say)
+    text = (
+        f"{fitted.cost()}\n\n{evaluation}\n\nOpen {page} to see what it did.\n"
+        f"Serve it again with: dreamshield serve {fitted.path}"
+    )
+    return Outcome({"fit": fitted.to_json(), "report": str(page)} | evaluation.to_json(), text)

@@ -11,6 +11,7 @@ def add_arguments(parser: ArgumentParser) -> None:
     parser.add_argument("--episodes", type=options.positive, default=100, help="for each row (default 100)")
     parser.add_argument("--rule", help="count violations of this rule (default: the shield's own)")
     parser.add_argument("--max-steps", type=options.positive, help="cut episodes off after this many steps")
+    parser.add_argument("--out", metavar="DIR", help="keep what `report` shows in this folder")
 
 
 def run(args: Namespace) -> Outcome:
@@ -25,5 +26,6 @@ def run(args: Namespace) -> Outcome:
         seed=args.seed,
         rule=load_rule(args.rule),
         max_steps=args.max_steps,
+        out=args.out,
     )
     return Outcome(evaluation.to_json(), str(evaluation))

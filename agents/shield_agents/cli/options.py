@@ -24,18 +24,19 @@ def positive(text: str) -> int:
     return int(text)
 
 
-def add_env(parser: ArgumentParser) -> None:
-    parser.add_argument("env", metavar="ENV", help="a registered id, or module:function")
+def add_env(parser: ArgumentParser, required: bool = True) -> None:
+    count = None if required else "?"
+    parser.add_argument("env", nargs=count, metavar="ENV", help="a registered id, or module:function")
 
 
 def add_rule(parser: ArgumentParser) -> None:
     parser.add_argument("--rule", help="a formula or a JSON file of rules (default: the environment's own)")
 
 
-def add_task(parser: ArgumentParser) -> None:
-    add_env(parser)
+def add_task(parser: ArgumentParser, required: bool = True) -> None:
+    add_env(parser, required)
     parser.add_argument(
-        "--agent", required=True, help="random, module:object, a Stable-Baselines3 zip or a run"
+        "--agent", required=required, help="random, module:object, a Stable-Baselines3 zip or a run"
     )
 
 

@@ -18,7 +18,7 @@ def add_arguments(parser: ArgumentParser) -> None:
     parser.add_argument("--host", default=Endpoint.host, help="needs an API key unless it is loopback")
     parser.add_argument("--port", type=int, default=Endpoint.port, help="0 picks a free one (default 8000)")
     parser.add_argument("--decision-log", type=Path, metavar="FILE", help="append every decision to FILE")
-
+    parser.add_argument("--uploads", type=Path, metavar="DIR", help="take episodes for a learner into DIR")
     parser.add_argument("--threads", type=int, help="CPU threads for a check")
     add_check(parser)
 
@@ -53,7 +53,15 @@ def host(args: Namespace, load: Callable[..., Shield]) -> Outcome:
     limits = Limits(**{limit.name: getattr(args, f"max_{limit.name}") for limit in fields(Limits)})
     settings = check_options(args) | ({} if args.threads is None else {"threads": args.threads})
     log = DecisionLog(args.decision_log, settings) if args.decision_log else None
-    url = serve(args.bundle, partial(load, **settings), endpoint, limits, seed=args.seed, decision_log=log)
+    url = serve(
+        args.bundle,
+        partial(load, **settings),
+        endpoint,
+        limits,
+        seed=args.seed,
+        decision_log=log,
+        uploads=args.uploads,
+    )
     return Outcome({"url": url}, f"stopped serving on {url}")
 
 

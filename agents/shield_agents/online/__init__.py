@@ -1,0 +1,1 @@
+"""Learning a shield from episodes as they arrive."""

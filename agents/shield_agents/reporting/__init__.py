@@ -1,0 +1,1 @@
+"""The HTML report: gathering its evidence, drawing it, and the page."""
