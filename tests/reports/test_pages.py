@@ -71,7 +71,7 @@ def test_a_training_run_and_an_empty_folder(tmp_path):
 
 
 def test_a_rules_text_stays_text_on_both_pages(tmp_path):
-    automaton = {"start": MARKUP, "transitions": {MARKUP: {"!cost": MARKUP}}}
+    automaton = {"start": MARKUP, "transitions": {MARKUP: {"cost": "bad", "else": MARKUP}}, "bad": ["bad"]}
     bundle = blank_bundle(
         tmp_path / "s", Ledge.observation_space, Ledge.action_space, automaton, safe=True, horizon=1
     )
