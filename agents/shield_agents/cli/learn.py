@@ -26,10 +26,14 @@ def run(args: Namespace) -> Outcome:
     from shield_agents.logs.log import Reading
     from shield_agents.online.follower import follow
     from shield_client.recording import EpisodeFolder
+    from shield_server.bundle import MANIFEST, load_bundle
 
     reading = Reading.of(args.env and load_env(args.env), load_rule(args.rule))
     if reading.spaces:
         EpisodeFolder.create(args.episodes, reading.spaces.observation_space, reading.spaces.action_space)
+    elif Path(args.out, MANIFEST).exists():
+        made = load_bundle(args.out).model.blueprint
+        EpisodeFolder.create(args.episodes, made.observation_space, made.action_space)
     elif not args.episodes.exists():
         raise UsageError(f"there is no recording at {args.episodes}; give --env to start one")
     models = []

@@ -13,6 +13,7 @@ _CHECK = {
     "agent_steps": (int, "imagined steps for which the agent acts on before the backup takes over"),
     "caution": (float, "divides the working limit on risk"),
     "forecast": (bool, "whether the critics also judge the moment when the backup takes over"),
+    "critics": (bool, "whether the safety critics judge the end of each trace"),
     "correction": (str, "what replaces a refused action: backup, nearest or planner"),
     "device": (str, "cpu or cuda"),
 }
