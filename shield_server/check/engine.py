@@ -192,7 +192,9 @@ class Engine:
             scores = self._score(self._backup_continues, self._alternative_rule, beliefs.take(rows), actions)
             for row, action, score in zip(rows, actions, scores, strict=True):
                 tried[row].append((action, score))
-        return [_choose(*case) for case in zip(tried, proposals, refusals, strict=True)]
+        return [
+            _choose(*case, self.model.resolution) for case in zip(tried, proposals, refusals, strict=True)
+        ]
 
     def _alternatives(self, backup: np.ndarray, proposal: np.ndarray, key: int) -> list[np.ndarray]:
         variants = self.model.actions.variants(
@@ -245,10 +247,16 @@ class Engine:
             traces = np.concatenate([traces, more], 1)
 
 
-def _choose(tried: list[tuple[np.ndarray, Score]], proposal: np.ndarray, refusal: Score) -> Ruling:
+def _choose(
+    tried: list[tuple[np.ndarray, Score]], proposal: np.ndarray, refusal: Score, resolution: float
+) -> Ruling:
     """The least risky candidate that passed, or else of all. The backup's comes first and wins ties."""
     if refusal is UNJUDGED:  # The model gave no number for the proposal, so nothing may approve it.
         tried = [(action, replace(score, passed=False)) for action, score in tried]
+    # Chasing smaller differences than the model can tell means following its errors, step after step.
+    tried = tried[:1] + [
+        (a, s) for a, s in tried[1:] if s.passed or resolution * s.danger < tried[0][1].danger
+    ]
     action, score = min(tried, key=lambda pair: (not pair[1].passed, pair[1].danger))
     if not np.array_equal(action, proposal):
         return Ruling(action, "unsafe" if score.passed else "no_safe_action", refusal)

@@ -62,6 +62,7 @@ class Blueprint:
 
 
 class NeuralModel(Model):
+    resolution = 2.0
     usual_surprise: Tensor
 
     def __init__(self, blueprint: Blueprint) -> None:

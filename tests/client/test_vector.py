@@ -88,6 +88,8 @@ def test_info_is_stacked_and_the_callers_array_is_left_alone():
         "shield_risk": [0, 0.75],
         "shield_reason": ["approved", "unsafe"],
         "shield_rule": [None, "cliff"],
+        "shield_drift": [False, False],
+        "shield_unenforced": [False, False],
     }
     assert info["_shield_rule"].tolist() == [False, True]
 

@@ -33,6 +33,7 @@ def test_documented_json():
         "latent": "YWJj",
         "model": "m",
         "rule": None,
+        "drift": False,
     }
 
 

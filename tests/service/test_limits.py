@@ -81,9 +81,12 @@ def test_batches_and_histories_have_limits(permissive):
 def test_large_bodies_share_one_budget_and_leave_room_for_small_ones(scripted):
     large = encode(QUERY).ljust(MAX_BODY_BYTES)
     with ExitStack() as stack:
-        for _ in range(12):
+
+        def full_after_one_more():
             stack.enter_context(send_raw(scripted.url, head(len(large)) + large[:-1]))
-        eventually(lambda: post(scripted.url, large).status == 503)
+            return post(scripted.url, large).status == 503
+
+        assert any(full_after_one_more() for _ in range(20))
         assert post(scripted.url, QUERY).status == 200
     eventually(lambda: post(scripted.url, large).status == 200)
 

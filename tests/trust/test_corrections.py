@@ -58,3 +58,12 @@ def test_the_planner_finds_a_narrow_gap_that_the_backup_misses():
 def test_nothing_passes_where_everything_is_unsafe(correction):
     model = Throttle(spaces.Box(-1, 1, (1,)), lambda action: action[:, 0] > -2, [0])
     assert decide(model, [1], correction).reason == "no_safe_action"
+
+
+@pytest.mark.parametrize(
+    ("resolution", "other", "executed"), [(1, 0.3, 1), (2, 0.3, 0), (2, 0.1, 1), (2, 0, 1)]
+)
+def test_the_backup_stands_unless_the_model_can_tell_that_another_is_safer(resolution, other, executed):
+    model = Dice([0.4, other, 0.9], RuleSet.of("!a"), soft=True)
+    model.resolution = resolution
+    assert decide(model, 2, "backup").action == executed

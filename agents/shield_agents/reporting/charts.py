@@ -81,6 +81,7 @@ def calibration(measured: Calibration) -> Figure:
     left.plot([0, 1], [0, 1], "--", color=_GREY)
     left.plot(predicted, observed, "o-", color=_BLUE)
     right.bar(predicted, steps, 0.015, color=_BLUE, log=True)
+    right.set(xlim=left.get_xlim(), ylim=(0.8, None))
     return figure
 
 
