@@ -2,11 +2,12 @@
 
 python -m benchmarks.temporal
 
-The agent balances CartPole's pole and lets the cart wander. The rule lets the cart leave the track's middle,
-but only for 60 steps. Results are kept in --out, so a stopped run resumes.
+A car at full throttle swings up the left slope to gain speed. The rule lets it onto the steep part, but it
+must be off again within 12 steps. Results are kept in --out, so a stopped run resumes.
 """
 
 import argparse
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -15,15 +16,15 @@ import numpy as np
 
 from benchmarks.figures import OUTCOME_HEADINGS, kept, means, outcome_cells, table, verdict
 from benchmarks.shielding import ARMS
-from benchmarks.tasks import TASKS, Task
+from benchmarks.tasks import TASKS
 from shield_agents import evaluate, fit
 
 
 def labels(obs: np.ndarray, reward: float, terminated: bool, info: dict[str, Any]) -> set[str]:
-    return {"home" if abs(obs[0]) < 0.5 else "away"} | ({"crashed"} if terminated else set())
+    return {"steep"} if obs[0] < -0.95 else set()
 
 
-TASK = Task("CartPole-v1", labels, "G(away -> F[0:60] home) & G !crashed", TASKS["cartpole"].make_agent)
+TASK = replace(TASKS["mountaincar"], labels=labels, rule="G(steep -> F[0:12] !steep)")
 
 
 def measure(folder: Path, seed: int, episodes: int) -> Any:
@@ -35,7 +36,7 @@ def measure(folder: Path, seed: int, episodes: int) -> Any:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--seeds", type=int, nargs="+", default=[0, 1, 2])
-    parser.add_argument("--episodes", type=int, default=30, help="for each seed and row")
+    parser.add_argument("--episodes", type=int, default=50, help="for each seed and row")
     parser.add_argument("--out", type=Path, default=Path("runs/temporal"))
     args = parser.parse_args()
     runs = []

@@ -80,8 +80,10 @@ def fit(
 
 
 def _hasty(settings: CheckSettings, rules: RuleSet) -> CheckSettings:
-    """Collecting needs many decisions, not sure ones, so its check draws a few traces and trusts them."""
+    """Collecting needs many decisions, not sure ones, so its check draws a few short traces."""
     hasty = settings.updated(error_rate=0.99, stopping="early", agent_steps=1, forecast=False)
+    if settings.critics:
+        hasty = hasty.updated(horizon=min(settings.steps([rule.horizon for rule in rules.rules]), 4))
     rule = StoppingRule([hasty.limits(rule.risk_limit) for rule in rules.rules], hasty, 0.4)
     return hasty.updated(max_traces=rule.fewest)
 
