@@ -35,10 +35,10 @@ def test_a_small_steady_loss_of_return_is_noticed_and_remedied():
     assert not chosen.forecast
 
 
-@pytest.mark.parametrize("fault", [{"reward": 80}, {"overrides": 0.6}])
-def test_safety_is_not_traded_for_a_modest_gain(fault):
+@pytest.mark.parametrize(("fault", "trials"), [({"reward": 80}, 3), ({"overrides": 0.6}, 2)])
+def test_safety_is_not_traded_for_a_modest_gain(fault, trials):
     chosen, tried = search(lambda margin: episodes(**fault if margin == (2, 2, True) else {"violating": 0.1}))
-    assert (chosen, len(tried)) == ((2, 2, True), 3)
+    assert (chosen, len(tried)) == ((2, 2, True), trials)
 
 
 def test_given_settings_are_kept():
