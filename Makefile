@@ -9,7 +9,7 @@ demo: .venv/train.installed
 	$(BIN)/dreamshield demo
 
 test: .venv/safety-gymnasium.installed
-	OMP_NUM_THREADS=1 $(BIN)/python -m pytest --numprocesses 2 --dist loadgroup
+	OMP_NUM_THREADS=1 $(BIN)/python -m pytest --numprocesses 2 --dist loadgroup --no-loadscope-reorder
 
 lint: .venv/dev.installed
 	$(BIN)/ruff check .

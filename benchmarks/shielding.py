@@ -118,7 +118,9 @@ def stopping(results: dict[str, list[dict[str, Any]]]) -> str:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--tasks", nargs="+", choices=TASKS, default=list(TASKS))
-    parser.add_argument("--seeds", type=int, nargs="+", default=[100, 101, 102], help="none was used in tuning")
+    parser.add_argument(
+        "--seeds", type=int, nargs="+", default=[100, 101, 102], help="none was used in tuning"
+    )
     parser.add_argument("--episodes", type=int, default=100, help="for each seed and row")
     parser.add_argument("--fixed-episodes", type=int, default=10, help="under the 512-trace rule")
     parser.add_argument("--jobs", type=int, default=2, help="fits at once, one core each")

@@ -4,14 +4,23 @@ import numpy as np
 import pytest
 
 
+SHARED_FITS = {"cartpole_bundle", "ledge", "ambs"}
+SLOW_FOLDERS = {"fitting", "logs", "training", "trust"}
+
+
 @pytest.hookimpl(tryfirst=True)
 def pytest_collection_modifyitems(items):
-    """Tests that share a fitted shield run in one process, so that it is fitted once."""
+    """Tests that share a fitted shield run in one process, so that it is fitted once. Slow ones go first."""
     for item in items:
-        shared = {"cartpole_bundle", "ledge", "ambs"} & set(item.fixturenames)
-        item.add_marker(
-            pytest.mark.xdist_group(min(shared, default=f"{item.path.parent.name}.{item.path.stem}"))
-        )
+        own = f"{item.path.parent.name}.{item.path.stem}"
+        item.add_marker(pytest.mark.xdist_group(min(SHARED_FITS & set(item.fixturenames), default=own)))
+    items.sort(key=lambda i: (SHARED_FITS.isdisjoint(i.fixturenames), i.path.parent.name not in SLOW_FOLDERS))
+
+
+@pytest.fixture
+def few_updates(monkeypatch):
+    """For a fit whose quality is not what is tested."""
+    monkeypatch.setattr("shield_agents.spells._BACKUP_UPDATES", 50)
 
 
 def wobbly_balancer(obs):

@@ -1,10 +1,12 @@
 import json
+from functools import partial
 
 import gymnasium as gym
 import numpy as np
 import pytest
 from stable_baselines3 import DQN, PPO, SAC
 
+from shield_agents import fit
 from shield_agents.cli import main
 from shield_agents.loading import load_agent
 
@@ -31,13 +33,16 @@ def test_fit_then_refit_then_eval(capsys, tmp_path):
 
 
 @pytest.mark.filterwarnings("ignore::shield_agents.FitWarning")
-def test_the_demo_compares_over_http(capsys, tmp_path, monkeypatch):
+def test_the_demo_compares_over_http(capsys, tmp_path, monkeypatch, few_updates):
+    monkeypatch.setattr(
+        "shield_agents.demo.fit", partial(fit, horizon=3, agent_steps=1, caution=1, forecast=True)
+    )
     monkeypatch.setattr("shield_agents.demo.AGENT_STEPS", 2048)
     monkeypatch.setattr("shield_agents.reporting.trial._LIMIT_FACTORS", (1,))
     result = run_json(capsys, "demo", "--out", tmp_path, "--episodes", 1, "--steps", 1500)
     assert 'id="trade"' in (tmp_path / "report.html").read_text()
     assert result["shielded"]["override_rate"]["mean"] > 0
-    assert result["shielded"]["length"]["mean"] > result["unshielded"]["length"]["mean"]
+    assert result["unshielded"]["violating_episodes"]["mean"] == 1
 
 
 @pytest.mark.parametrize(

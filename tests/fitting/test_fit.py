@@ -78,7 +78,8 @@ def test_evaluation_over_http_equals_the_embedded_one(ledge):
         assert evaluate(Ledge, "random", url, episodes=4) == evaluate(Ledge, "random", ledge.path, episodes=4)
 
 
-def test_a_given_backup_is_the_one_that_acts(tmp_path):
+def test_a_given_backup_is_the_one_that_acts(tmp_path, monkeypatch):
+    monkeypatch.setattr("shield_agents.spells._BACKUP_UPDATES", 150)  # Only the critics have to learn.
     options = AMPLE | QUICK | {"steps": 3000, "backup": lambda _: np.array([-0.5])}
     result = fit(Drift, push, "!hazard", tmp_path / "s", **options)
     assert result.evaluation.unshielded.violating_episodes.mean == 1
@@ -102,9 +103,7 @@ def test_a_fitted_cartpole_shield_helps(cartpole_bundle):
     assert result.shielded.total_reward.mean > result.unshielded.total_reward.mean
 
 
-def test_the_same_seed_gives_the_same_shield_and_leaves_the_callers_state_alone(tmp_path, monkeypatch):
-    monkeypatch.setattr("shield_agents.spells._BACKUP_UPDATES", 50)
-
+def test_the_same_seed_gives_the_same_shield_and_leaves_the_callers_state_alone(tmp_path, few_updates):
     def state():
         return (
             torch.get_rng_state().tolist(),

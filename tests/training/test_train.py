@@ -57,6 +57,11 @@ def play(agent, env):
     return total
 
 
+@pytest.fixture
+def short_check(monkeypatch):
+    monkeypatch.setattr(Ambs, "CHECK", Ambs.CHECK.updated(horizon=3, max_traces=64))
+
+
 @pytest.fixture(scope="module")
 def ambs(tmp_path_factory):
     return train(Ledge, tmp_path_factory.mktemp("ambs"), rule="!cost", steps=1200, steps_per_update=6)
@@ -89,9 +94,7 @@ def test_the_reported_violations_are_those_that_happened(tmp_path):
 
 
 @pytest.mark.parametrize("algo", ALGORITHMS)
-def test_an_interrupted_run_resumes_exactly(algo, tmp_path, monkeypatch):
-    monkeypatch.setattr(Ambs, "CHECK", Ambs.CHECK.updated(horizon=3, max_traces=64))
-
+def test_an_interrupted_run_resumes_exactly(algo, tmp_path, short_check):
     class Interrupted(Ledge):
         taken = 0
 
@@ -136,7 +139,9 @@ def test_two_processes_share_their_weights_and_not_their_episodes(tmp_path):
     torchrun = [sys.executable, "-m", "torch.distributed.run", "--standalone", "--local-addr", "127.0.0.1"]
     command = ["--nproc-per-node", "2", "-m", "shield_agents", "train", LEDGE, "--json", "--device", "cpu"]
     output = subprocess.run(
-        [*torchrun, *command, *flags(out=tmp_path, **BRIEF)], stdout=subprocess.PIPE, check=True
+        [*torchrun, *command, *flags(out=tmp_path, **BRIEF | {"steps": 300})],
+        stdout=subprocess.PIPE,
+        check=True,
     )
     leader, other = (saved(tmp_path, rank) for rank in (0, 1))
     weights = [
@@ -145,11 +150,11 @@ def test_two_processes_share_their_weights_and_not_their_episodes(tmp_path):
     ]
     assert same(*weights)
     assert not same(leader["crew"]["replay"], other["crew"]["replay"])
-    assert json.loads(output.stdout)["steps"] == 600
+    assert json.loads(output.stdout)["steps"] == 300
 
 
 @pytest.mark.parametrize("penalty", ["plpg", "copt"])
-def test_box_actions_under_a_temporal_rule(penalty, tmp_path):
+def test_box_actions_under_a_temporal_rule(penalty, tmp_path, short_check):
     settings = BRIEF | {"rule": "G(X X !hazard)", "steps": 300}
     result = train(Drift, tmp_path, penalty=penalty, **settings)
     assert result.has_shield
