@@ -3,7 +3,6 @@ import warnings
 import numpy as np
 import pytest
 
-
 SHARED_FITS = {"cartpole_bundle", "ledge", "ambs"}
 SLOW_FOLDERS = {"fitting", "logs", "training", "trust"}
 

@@ -15,7 +15,6 @@ from shield_server.bundle import require_writable
 from shield_server.service.process import running_server
 
 AGENT_STEPS = 12_000
-_REPORT_EPISODES = 10
 
 
 def train_agent(seed: int) -> Any:
@@ -39,7 +38,6 @@ def demonstrate(
     fitted = fit(make_env, agent, out=bundle, seed=seed, steps=steps)
     with running_server(bundle) as url:
         say(f"3/4 Running the same agent with and without the shield served at {url}")
-        evaluation = evaluate(make_env, agent, url, episodes, seed=seed)
+        evaluation = evaluate(make_env, agent, url, episodes, seed=seed, out=bundle, bundle=bundle)
     say("4/4 Writing the report")
-    evaluate(make_env, agent, bundle, min(episodes, _REPORT_EPISODES), seed=seed, out=bundle)
     return fitted, evaluation, report(bundle, out / "report.html")

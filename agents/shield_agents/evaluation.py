@@ -15,6 +15,7 @@ from shield_agents.episodes import Pilot, Shielded, Unshielded, episode_seeds, o
 from shield_agents.summary import Evaluation, Summary
 from shield_client import Shield, ShieldWrapper, UsageError, connect
 from shield_client.rules import RuleLike, RuleSet
+from shield_server.bundle import bundle_hash
 
 _STREAM = 2
 _PATIENCE_SECONDS = 60
@@ -42,12 +43,14 @@ def evaluate(
     max_steps: int | None = None,
     api_key: str | None = None,
     out: str | os.PathLike[str] | None = None,
+    bundle: str | os.PathLike[str] | None = None,
     progress: bool | None = None,
 ) -> Evaluation:
     """Run `episodes` each with no shield, the shield (a bundle, a URL or an object) and its backup alone.
 
     Violations are counted against the shield's own rule, unless `rule` is given. No seed gives episodes that
     `fit` has seen. With `out`, it runs a few dozen more, and keeps all that `report` shows in that folder.
+    Name the `bundle` that a server is serving, and the report can look into its model too.
     """
     for name, value in {"episodes": episodes, "max_steps": 1 if max_steps is None else max_steps}.items():
         if not isinstance(value, int) or value < 1:
@@ -55,11 +58,13 @@ def evaluate(
     if out is not None:
         Path(out).mkdir(parents=True, exist_ok=True)
     with ExitStack() as stack:
-        source = shield
         if not isinstance(shield, Shield):
+            bundle = bundle if "://" in str(shield) else shield
             shield = stack.enter_context(closing(connect(shield, timeout=_PATIENCE_SECONDS, api_key=api_key)))
         env = stack.enter_context(open_env(make_env))
         actor, about = Agent(agent, env.action_space), shield.describe()
+        if bundle and bundle_hash(bundle) != about.model:
+            raise UsageError(f"{bundle} is not the bundle of the shield, which is {about.model}")
         own_rules = about.automata and RuleSet.from_json(about.automata)
         rules = RuleSet.of(rule or own_rules or about.rules)
         summaries = {}
@@ -77,8 +82,6 @@ def evaluate(
 
             trial = Trial(env, actor, rules, list(islice(episode_seeds(seed, _STREAM), episodes)), max_steps)
             with seeded(seed):
-                found = trial.gather(
-                    shield, None if isinstance(source, Shield) or "://" in str(source) else source, progress
-                )
+                found = trial.gather(shield, bundle, progress)
             evidence.write(Path(out), found | {"evaluation": evaluation.to_json()})
     return evaluation

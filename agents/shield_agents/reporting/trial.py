@@ -19,7 +19,7 @@ from shield_server.bundle import Bundle, PathLike, load_bundle
 from shield_server.embedded import EmbeddedShield
 
 _LIMIT_FACTORS = (0.1, 1, 10, 100)
-_RECORDED_EPISODES, _SWEEP_EPISODES = 20, 5
+_RECORDED_EPISODES, _SWEEP_EPISODES = 20, 3
 
 
 @dataclass(frozen=True)
