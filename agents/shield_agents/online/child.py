@@ -14,13 +14,14 @@ def _end_with_parent() -> None:
 
 
 def main() -> int:
+    if hasattr(os, "setpgid"):
+        os.setpgid(0, 0)  # An interrupt from the terminal or a notebook is for the parent alone.
     job = json.loads(sys.stdin.readline()) if sys.argv[1] == "follow" else None
     threading.Thread(target=_end_with_parent, daemon=True).start()
     if job is None:
         from shield_agents import cli
 
         return cli.main()
-    signal.signal(signal.SIGINT, signal.SIG_IGN)  # The terminal's interrupt is for the parent.
     if hasattr(os, "nice"):
         os.nice(5)  # Decisions come first.
     from shield_agents.online.follower import follow
