@@ -7,7 +7,10 @@ from typing import Any
 import gymnasium as gym
 import numpy as np
 
+from examples.own_environment import Tank, thermostat
 from shield_client import LabelWrapper
+
+gym.register("Tank-v0", Tank)
 
 
 @dataclass(frozen=True)
@@ -85,5 +88,8 @@ TASKS = {
         lambda obs, reward, terminated, info: _atoms(overspeed=abs(obs[2]) > 7.5),
         "!overspeed",
         lambda: _swing_up,
+    ),
+    "tank": Task(
+        "Tank-v0", lambda obs, reward, terminated, info: info["labels"], "!boiling", lambda: thermostat
     ),
 }
