@@ -134,8 +134,9 @@ def main() -> int:
     changed = sum(phase.tally.changed for phase in phases)
     recovered = set(phases[-1].tally.statuses) == {200}
     refused = sum(count for status, count in bad.items() if 400 <= status < 500)
+    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
     print(table(phases))
-    print(f"\n- The load generator and the server shared {os.cpu_count()} cores.")
+    print(f"\n- Cores that the load generator and the server shared: {cores}.")
     print(f"- Decisions whose reason or number of traces differed from the idle server's: {changed:,}.")
     print(f"- Back at normal load, {'every' if recovered else 'NOT every'} request got a decision.")
     print(f"- Bad requests: {bad.total():,} tried, {refused:,} refused with 4xx, {bad[200]:,} approved.")
