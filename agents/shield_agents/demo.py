@@ -1,12 +1,13 @@
 """The whole story on CartPole: train an agent, fit a shield, serve it, compare over HTTP, and report."""
 
+import warnings
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
 from shield_agents.agent import seeded, torch_threads
 from shield_agents.evaluation import evaluate
-from shield_agents.findings import FitResult
+from shield_agents.findings import FitResult, FitWarning
 from shield_agents.fitting import fit
 from shield_agents.loading import load_env
 from shield_agents.reporting.page import report
@@ -35,7 +36,9 @@ def demonstrate(
     out.mkdir(parents=True, exist_ok=True)
     agent.save(out / "agent.zip")
     say("2/4 Fitting a shield for the rule: pole up, and cart within 1.5 of the centre")
-    fitted = fit(make_env, agent, out=bundle, seed=seed, steps=steps)
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore", FitWarning)  # A fuller evaluation follows.
+        fitted = fit(make_env, agent, out=bundle, seed=seed, steps=steps)
     with running_server(bundle) as url:
         say(f"3/4 Running the same agent with and without the shield served at {url}")
         evaluation = evaluate(make_env, agent, url, episodes, seed=seed, out=bundle, bundle=bundle)
