@@ -12,7 +12,7 @@ def add_arguments(parser: ArgumentParser) -> None:
     parser.add_argument(
         "--out", type=Path, default=Path("runs/demo"), metavar="DIR", help="default runs/demo"
     )
-    parser.add_argument("--episodes", type=options.positive, default=20, help="for each row (default 20)")
+    parser.add_argument("--episodes", type=options.positive, default=8, help="for each row (default 8)")
     parser.add_argument("--steps", type=int, help="environment steps for the fit")
 
 
