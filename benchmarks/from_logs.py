@@ -14,7 +14,7 @@ from benchmarks.figures import OUTCOME_HEADINGS, kept, outcome_cells, table
 from benchmarks.tasks import TASKS
 from shield_agents import evaluate, fit_logs
 from shield_agents.agent import seeded
-from shield_agents.learning.pessimism import PESSIMISM
+from shield_agents.learning import PESSIMISM
 
 TASK = TASKS["cartpole"]
 

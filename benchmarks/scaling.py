@@ -18,7 +18,8 @@ from benchmarks.figures import median_seconds, processor, table, verdict
 from shield_agents.agent import torch_threads
 from shield_agents.learning.learner import Learner
 from shield_server.bundle import save_bundle
-from shield_server.check.engine import Beliefs, Engine
+from shield_server.check.engine import Engine
+from shield_server.check.scoring import Beliefs
 from shield_server.check.settings import CheckSettings
 from shield_server.runtime import Runtime
 from shield_server.service.process import running_server

@@ -22,7 +22,7 @@ from shield_client.errors import (
     UsageError,
 )
 from shield_client.interface import Decision, Query
-from shield_client.learning import Meanwhile
+from shield_client.learning import UNSHIELDED, Meanwhile
 from shield_client.source import Source, open_timed
 from shield_client.spaces import conform, require_action_space, require_same_spaces, space_to_json
 from shield_client.verdict import Verdict
@@ -197,9 +197,9 @@ class Guard:
                 return Verdict(copy(outcome.action), proposed, outcome.action, outcome)
             return Verdict(given, proposed, proposed, outcome, not self._shadow)
         stand_in = self._meanwhile if self._meanwhile and isinstance(outcome, NoModelYet) else self._fallback
-        if self._shadow or isinstance(stand_in, str):
+        if self._shadow or stand_in == UNSHIELDED:
             return Verdict(given, proposed, proposed, None, enforced=False)
-        if stand_in is None:
+        if not callable(stand_in):
             raise _unavailable(outcome) from outcome.__cause__
         action = stand_in(deepcopy(self._episodes[index].observation))
         return Verdict(action, proposed, conform(self.action_space, action, "the fallback's action"), None)

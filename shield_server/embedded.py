@@ -11,7 +11,9 @@ from shield_client.interface import Decision, Description, Query, Shield
 from shield_client.rules import RuleSet
 from shield_server.bundle import load_bundle
 from shield_server.check import drift
-from shield_server.check.engine import UNJUDGED, Beliefs, Engine, Ruling
+from shield_server.check.engine import Engine
+from shield_server.check.overrides import Ruling
+from shield_server.check.scoring import UNJUDGED, Beliefs
 from shield_server.check.settings import CheckSettings
 from shield_server.model.interface import Model
 from shield_server.runtime import Runtime, choose_device

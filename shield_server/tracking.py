@@ -11,7 +11,8 @@ from shield_client.interface import Query
 from shield_client.rules import RuleSet
 from shield_client.spaces import conform
 from shield_server.check import drift
-from shield_server.check.engine import Beliefs, Engine
+from shield_server.check.engine import Engine
+from shield_server.check.scoring import Beliefs
 from shield_server.latent import Latent
 from shield_server.model.observations import Observation
 

@@ -12,8 +12,8 @@ from shield_agents import findings, preparation, spells
 from shield_agents.agent import seeded
 from shield_agents.budget import Budget
 from shield_agents.findings import FitResult
+from shield_agents.learning import PESSIMISM
 from shield_agents.learning.learner import Learner
-from shield_agents.learning.pessimism import PESSIMISM
 from shield_agents.logs import read_logs
 from shield_agents.logs.log import Reading
 from shield_agents.margins import UNTRIED

@@ -41,9 +41,16 @@ class StoppingRule:
     """Approves when every rule's estimate is within its working limit, and its bound within its Δ."""
 
     def __init__(
-        self, limits: Sequence[tuple[float, float]], settings: CheckSettings, share: float = 1
+        self,
+        limits: Sequence[tuple[float, float]],
+        settings: CheckSettings,
+        share: float = 1,
+        enough: int = PAPER_TRACES,
     ) -> None:
-        """`limits` holds each rule's Δ and ε. This rule may spend `share` of the error rate."""
+        """`limits` holds each rule's Δ and ε. This rule may spend `share` of the error rate.
+
+        A close call gets `enough` traces, or more if the bound needs them.
+        """
         self.limit, margin = np.array(limits, float).T
         self.working_limit = working = (self.limit - margin) / settings.caution
         # The stake that wins fastest against all-or-nothing risks whose mean is the working limit.
@@ -57,7 +64,7 @@ class StoppingRule:
                 f"these settings need {needed:.3g} traces a decision, over the limit of {MAX_TRACES}; "
                 "raise risk_limit or margin"
             )
-        self.most = min(max(PAPER_TRACES, _power_of_two(needed)), settings.max_traces or MAX_TRACES)
+        self.most = min(max(enough, _power_of_two(needed)), settings.max_traces or MAX_TRACES)
         first_hope = _power_of_two(self._evidence / per_safe_trace.min())
         self.fewest = min(first_hope, self.most) if settings.stopping == "early" else self.most
 

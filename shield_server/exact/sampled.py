@@ -8,7 +8,8 @@ import numpy as np
 
 from shield_client.errors import UsageError
 from shield_client.rules import RuleLike, RuleSet
-from shield_server.check.engine import Beliefs, Engine
+from shield_server.check.engine import Engine
+from shield_server.check.scoring import Beliefs
 from shield_server.check.settings import CheckSettings
 from shield_server.embedded import EmbeddedShield
 from shield_server.exact.mdp import MDP

@@ -16,6 +16,7 @@ from shield_server.model.sampling import Categoricals, NoiseBank
 from shield_server.model.support import Support
 
 _MIN_SPREAD = 0.01
+_MOST_INDEPENDENT = 32
 
 
 @dataclass(frozen=True)
@@ -42,10 +43,18 @@ class Normalisation:
         return cls(*(tuple(part.tolist()) for part in (mean, scale, change)))
 
 
+def huber(error: Tensor, bend: float) -> Tensor:
+    """Linear beyond `bend`, so that one jump cannot swamp a batch. PyTorch's own does not export to ONNX."""
+    inner = error.clamp(-bend, bend)
+    return inner * (error - inner / 2)
+
+
 class Readings(nn.Module):
     """Encodes readings, and gives meaning to the decoder's `outputs` about the next ones.
 
     A vector's change is Gaussian, with a spread that depends on the state. Each code is categorical.
+    In a `wide` vector, such as a lidar's, readings move together, and noise on each would give vectors that
+    cannot occur. There the decoder gives only the change, and the latent is the one source of chance.
     """
 
     mean: Tensor
@@ -59,7 +68,9 @@ class Readings(nn.Module):
         self.support = Support.of(self.codes, actions.choices)
         self.code_size = self.codes.size if self.codes else 0
         self.size = self.vector_size + self.code_size
-        self.outputs = self.size + self.vector_size
+        self.wide = self.vector_size > _MOST_INDEPENDENT
+        self._vector_outputs = self.vector_size * (1 if self.wide else 2)
+        self.outputs = self._vector_outputs + self.code_size
         for name in ("mean", "scale", "change"):
             self.register_buffer(name, torch.tensor(getattr(normalisation, name)), persistent=False)
         self.vector_noise = NoiseBank(normal=self.vector_size) if self.vector_size else None
@@ -77,18 +88,20 @@ class Readings(nn.Module):
         return 3 * torch.tanh((after - before)[..., : self.vector_size] / (3 * self.change))
 
     def _gaussian(self, outputs: Tensor) -> tuple[Tensor, Tensor]:
-        shift, spread = outputs[..., : 2 * self.vector_size].float().split(self.vector_size, -1)
+        shift, spread = outputs[..., : self._vector_outputs].float().split(self.vector_size, -1)
         return shift, 8 * torch.sigmoid(spread - 2) + _MIN_SPREAD
 
     def sample(self, before: Tensor, action: Tensor, outputs: Tensor, draw: Tensor) -> list[Tensor]:
         parts = []
         if self.vector_noise:
-            shift, spread = self._gaussian(outputs)
-            parts.append(
-                before[:, : self.vector_size] + self.change * (shift + spread * self.vector_noise(draw))
-            )
+            if self.wide:
+                shift = outputs[:, : self.vector_size]
+            else:
+                shift, spread = self._gaussian(outputs)
+                shift = shift + spread * self.vector_noise(draw)
+            parts.append(before[:, : self.vector_size] + self.change * shift)
         if self.codes and self.code_noise:
-            scores = outputs[:, 2 * self.vector_size :] + self.code_noise(draw)
+            scores = outputs[:, self._vector_outputs :] + self.code_noise(draw)
             if self.support:
                 scores = scores - self.support(before[:, self.vector_size :], action)
             parts.append(self.codes.pick(scores))
@@ -96,13 +109,13 @@ class Readings(nn.Module):
 
     def loss(self, before: Tensor, outputs: Tensor, after: Tensor) -> Tensor:
         loss = torch.zeros_like(after[..., 0])
-        if self.vector_size:
+        moved = (after - before)[..., : self.vector_size] / self.change
+        if self.wide:
+            loss = loss + huber(moved - outputs[..., : self.vector_size], 1).sum(-1)
+        elif self.vector_size:
             shift, spread = self._gaussian(outputs)
-            error = ((after - before)[..., : self.vector_size] / self.change - shift) / spread
-            # Linear beyond three spreads, so that one jump in a reading cannot swamp a batch.
-            inner = error.clamp(-3, 3)  # Huber's loss, which does not export to ONNX by name
-            loss = loss + (inner * (error - inner / 2) + spread.log()).sum(-1)
+            loss = loss + (huber((moved - shift) / spread, 3) + spread.log()).sum(-1)
         if self.codes:
-            logits = outputs[..., 2 * self.vector_size :]
+            logits = outputs[..., self._vector_outputs :]
             loss = loss - self.codes.log_likelihood(logits, after[..., self.vector_size :])
         return loss

@@ -68,7 +68,7 @@ class RSSM(nn.Module):
         """The next recurrent state, posterior logits and latent. `inputs` is [latent | readings | action]."""
         recurrent = (1 - first) * self.core(recurrent, inputs)
         logits = self.posterior(torch.cat([recurrent, evidence], -1))
-        return recurrent, logits, self.latent.pick(logits.detach() + self.noise(draw))
+        return recurrent, logits, self.latent.pick(logits + self.noise(draw))
 
     def observe(
         self, state: Tensor, action: Tensor, first: Tensor, observation: Observation[Tensor], draw: Tensor

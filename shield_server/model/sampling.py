@@ -8,6 +8,7 @@ from torch.nn import functional as F
 
 _BANK_ROWS = 2**14
 _EXCLUDED = -1e9
+_SHARPNESS = 2.0**60
 
 
 class NoiseBank(nn.Module):
@@ -35,6 +36,8 @@ class Categoricals(nn.Module):
     """Several categorical variables, padded to the widest and laid side by side as one-hot rows."""
 
     offsets: Tensor
+    starts: Tensor
+    """Where each variable begins in a row."""
 
     def __init__(self, sizes: Sequence[int]) -> None:
         super().__init__()
@@ -44,6 +47,7 @@ class Categoricals(nn.Module):
         # The slope breaks exact ties, which bfloat16 logits often have.
         offsets = torch.where(index < torch.tensor(sizes)[:, None], -1e-5 * index, _EXCLUDED)
         self.register_buffer("offsets", offsets.flatten(), persistent=False)
+        self.register_buffer("starts", torch.arange(self.count) * self.width, persistent=False)
 
     def one_hot(self, codes: Tensor) -> Tensor:
         return (codes[..., None] == torch.arange(self.width, device=codes.device)).flatten(-2).float()
@@ -57,7 +61,6 @@ class Categoricals(nn.Module):
 
     def pick(self, scores: Tensor) -> Tensor:
         """One-hot of each variable's best score: the mode of logits, or with Gumbel noise a sample."""
-        scores = (scores + self.offsets).reshape(-1, self.width)
-        best = scores.amax(-1, keepdim=True)
-        # Adding 0 * scores keeps a NaN, which the comparison alone would turn into a harmless-looking zero.
-        return ((scores == best).float() + 0 * scores).reshape(-1, self.size)
+        # A softmax this sharp is exact, quicker than comparing, and keeps a NaN that a comparison would hide.
+        sharpened = (scores.detach() + self.offsets) * _SHARPNESS
+        return sharpened.reshape(-1, self.width).softmax(-1).reshape(-1, self.size)

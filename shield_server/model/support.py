@@ -26,7 +26,7 @@ class Support(nn.Module):
         super().__init__()
         self._count, self._width, self._actions = codes.count, codes.width, actions
         self.register_buffer("penalties", torch.zeros(codes.size * actions, codes.width))
-        self.register_buffer("starts", torch.arange(codes.count) * codes.width, persistent=False)
+        self.register_buffer("starts", codes.starts, persistent=False)
 
     @classmethod
     def of(cls, codes: Categoricals | None, actions: int) -> "Support | None":

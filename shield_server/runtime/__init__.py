@@ -15,6 +15,7 @@ from shield_client.errors import UsageError
 from shield_server.model.interface import Model
 from shield_server.runtime.eager import EagerProgram, GraphedProgram
 from shield_server.runtime.sharing import Program, in_chunks
+from shield_server.runtime.traced import TracedProgram
 
 _MOST_ROWS = 2**14
 _CACHED_ROWS = 128  # The float32 activations of this many traces stay in a CPU's cache.
@@ -42,7 +43,7 @@ def has_bfloat16(device: torch.device) -> bool:
 
 @dataclass(frozen=True)
 class Runtime:
-    kind: Literal["float32", "bfloat16", "onnx", "cuda"] = "float32"
+    kind: Literal["float32", "onnx", "packed", "live", "live-bfloat16", "cuda"] = "float32"
     device: torch.device = torch.device("cpu")  # noqa: RUF009
     threads: int = 1
 
@@ -54,25 +55,25 @@ class Runtime:
             return cls("float32", device)
         if device.type == "cuda":
             return cls("cuda", device)
-        if not model.large:
-            return cls("onnx", device, threads or 1)
-        return cls("bfloat16" if has_bfloat16(device) else "onnx", device, threads or torch.get_num_threads())
+        threads = threads or torch.get_num_threads()
+        return cls("packed" if model.large and has_bfloat16(device) else "onnx", device, threads)
 
     @classmethod
-    def live(cls, device: torch.device) -> "Runtime":
-        """For a model in training. It reads the weights at each call, where an export would copy them."""
-        kind = "cuda" if device.type == "cuda" else "bfloat16" if has_bfloat16(device) else "float32"
-        return cls(kind, device, torch.get_num_threads())  # type: ignore[arg-type]
+    def live(cls, model: Model, device: torch.device) -> "Runtime":
+        """For a model in training. It reads the weights at each call, where the others copy them."""
+        if device.type == "cuda":
+            return cls("cuda", device)
+        threads = torch.get_num_threads()
+        return cls("live-bfloat16" if model.large and has_bfloat16(device) else "live", device, threads)
 
     def compile(self, module: nn.Module, *example: np.ndarray) -> Program:
         if self.kind == "cuda":
             return in_chunks(GraphedProgram(module, self.device, has_bfloat16(self.device)), _MOST_ROWS)
         if self.kind == "float32":
             return in_chunks(EagerProgram(module, self.device, bfloat16=False), _MOST_ROWS)
-        if self.kind == "bfloat16":
-            return in_chunks(EagerProgram(module, self.device, bfloat16=True), 2 * _CACHED_ROWS, self.threads)
-        from shield_server.runtime.exported import ExportedProgram
+        if self.kind == "onnx":
+            from shield_server.runtime.exported import ExportedProgram
 
-        return in_chunks(
-            ExportedProgram(module, example), _CACHED_ROWS, self.threads if self.threads > 1 else 0
-        )
+            return in_chunks(ExportedProgram(module, example), _CACHED_ROWS, self.threads - 1)
+        program = TracedProgram(module, example, bfloat16=self.kind != "live", frozen=self.kind == "packed")
+        return in_chunks(program, 2 * _CACHED_ROWS, self.threads, caller_works=False)

@@ -35,16 +35,29 @@ def _workers(count: int, process: int) -> ThreadPoolExecutor:
     return workers
 
 
-def in_chunks(program: Program, most_rows: int, threads: int = 0) -> Program:
-    """`program` on at most `most_rows` at a time, in `threads` workers. With none, the caller works."""
+def in_chunks(program: Program, most_rows: int, workers: int = 0, caller_works: bool = True) -> Program:
+    """`program` on at most `most_rows` at a time, with the rows shared among the workers and the caller.
+
+    The caller must not work where PyTorch would start threads of its own for it.
+    """
+
+    def through(inputs: tuple[np.ndarray, ...], start: int, stop: int) -> list[np.ndarray]:
+        return [
+            program(*(part[first : min(first + most_rows, stop)] for part in inputs))
+            for first in range(start, stop, most_rows)
+        ]
 
     def run(*inputs: np.ndarray) -> np.ndarray:
         rows = len(inputs[0])
-        if not threads and rows <= most_rows:
+        size = max(math.ceil(rows / (workers + caller_works)), _FEWEST_ROWS)
+        if caller_works and rows <= min(size, most_rows):
             return program(*inputs)
-        size = min(max(math.ceil(rows / max(threads, 1)), _FEWEST_ROWS), most_rows)
-        chunks = ([part[start : start + size] for start in range(0, rows, size)] for part in inputs)
-        each = _workers(threads, os.getpid()).map if threads else map
-        return np.concatenate(list(each(program, *chunks)))
+        own = size * caller_works
+        shares = [
+            _workers(workers, os.getpid()).submit(through, inputs, start, min(start + size, rows))
+            for start in range(own, rows, size)
+        ]
+        outputs = through(inputs, 0, own)
+        return np.concatenate(outputs + [output for share in shares for output in share.result()])
 
     return run

@@ -11,14 +11,17 @@ from shield_client import Query
 from shield_server.bundle import load_bundle
 from shield_server.check.settings import CheckSettings
 from shield_server.embedded import EmbeddedShield
-from shield_server.runtime import Runtime
+from shield_server.runtime import Runtime, has_bfloat16
 from tests.bundles import blank_model
 
 needs_cuda = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUDA device")
+needs_bfloat16 = pytest.mark.skipif(not has_bfloat16(torch.device("cpu")), reason="needs a CPU with bfloat16")
 RUNTIMES = [
     pytest.param(Runtime("onnx"), 1e-4, id="onnx"),
     pytest.param(Runtime("onnx", threads=2), 1e-4, id="onnx-threads"),
-    pytest.param(Runtime("bfloat16"), 0.02, id="bfloat16"),
+    pytest.param(Runtime("live"), 1e-4, id="live"),
+    pytest.param(Runtime("live-bfloat16"), 0.02, id="live-bfloat16"),
+    pytest.param(Runtime("packed", threads=2), 0.02, id="packed", marks=needs_bfloat16),
     pytest.param(Runtime("cuda", torch.device("cuda")), 0.02, id="cuda", marks=needs_cuda),
 ]
 MIXED = spaces.Dict(speed=spaces.Box(-1, 1, (3,)), gear=spaces.MultiDiscrete([2, 5]))
@@ -63,19 +66,28 @@ def test_a_fitted_model_gives_the_same_risks(cartpole_bundle, runtime, tolerance
     assert np.abs(actual - expected).mean() < tolerance
 
 
-@pytest.mark.parametrize(
-    "runtime", [Runtime("float32"), Runtime("onnx"), Runtime("bfloat16")], ids=lambda r: r.kind
-)
+@pytest.mark.parametrize("kind", ["live", "live-bfloat16"])
+def test_a_live_runtime_follows_the_weights(kind):
+    model = blank_model(MIXED, spaces.Discrete(3), safe=True)
+    shield = EmbeddedShield(model, model.blueprint.rules, CheckSettings(horizon=3), runtime=Runtime(kind))
+    queries = random_queries(model, 1)
+    assert shield.check_batch(queries)[0].reason == "approved"
+    with torch.no_grad():
+        model.critics[0][-1].bias.fill_(5)
+    assert shield.check_batch(queries)[0].risk > 0.1
+
+
+@pytest.mark.parametrize("kind", ["float32", "onnx", "live", pytest.param("packed", marks=needs_bfloat16)])
 @pytest.mark.parametrize(
     "part", ["rssm.core", "rssm.prior", "rssm.decoder", "event_head", "clone", "backup", "critics.1"]
 )
-def test_nan_in_any_network_never_approves(part, runtime):
+def test_nan_in_any_network_never_approves(part, kind):
     model = blank_model(MIXED, spaces.Discrete(3), safe=True)
     (query,) = random_queries(model, 1)
     with torch.no_grad():
         list(model.get_submodule(part).parameters())[-1][-1] = float("nan")
     shield = EmbeddedShield(
-        model, model.blueprint.rules, CheckSettings(agent_steps=1, horizon=3), runtime=runtime
+        model, model.blueprint.rules, CheckSettings(agent_steps=1, horizon=3), runtime=Runtime(kind)
     )
     (decision,) = shield.check_batch([query])
     assert decision.reason != "approved"

@@ -4,11 +4,10 @@ import pytest
 import torch
 from gymnasium import spaces
 
-from shield_agents.learning.pessimism import wary
+from shield_agents.learning.imagination import wary
 from shield_agents.reporting.hindsight import Calibration, came_within
 from shield_client import ShieldWrapper
 from shield_server.check.automata import Odds
-from shield_server.check.rollout import Traces
 from shield_server.check.settings import CheckSettings
 from shield_server.embedded import EmbeddedShield
 from shield_server.model.coverage import Coverage
@@ -54,7 +53,7 @@ def test_learning_counts_an_unknown_state_as_a_possible_violation(model):
     features = torch.zeros(2, model.rssm.feature_size)
     features[:, -5:] = torch.tensor([[3.0, 0, 1, 0, 0], [0, 0, 1, 0, 0]])
     odds = Odds(*(torch.full((1, 2, 1), chance) for chance in (0.2, 0.8, 1.0)))
-    violation, survival, _ = wary(model, Traces([], [features], None, odds), 0.1).odds
+    violation, survival, _ = wary(model, features[None], odds, 0.1)
     assert violation.flatten().tolist() == pytest.approx([0.2, 0.28])
     assert survival.flatten().tolist() == pytest.approx([0.8, 0.72])
 

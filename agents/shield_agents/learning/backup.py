@@ -11,12 +11,12 @@ import torch
 from torch import Tensor, nn
 
 from shield_agents.learning.critics import SafetyCritics, chance_loss
+from shield_agents.learning.imagination import Dream, Imagination, Starts
 from shield_agents.learning.optimiser import Losses
-from shield_agents.learning.pessimism import wary
 from shield_agents.learning.returns import lambda_returns, reached
 from shield_agents.learning.world import random_draws
 from shield_server.check.automata import Automata
-from shield_server.check.rollout import Traces, imagine
+from shield_server.check.rollout import imagine
 from shield_server.model.layers import SHARP, UNLIKELY, TwoHot, mlp
 from shield_server.model.neural import NeuralModel
 
@@ -29,18 +29,6 @@ _NEGLIGIBLE_HARM = 0.003
 _NEGLIGIBLE_SPREAD = 3e-4
 _MAX_SPREADS = 20
 _ENTROPY = 0.3
-
-
-class Starts(NamedTuple):
-    states: Tensor
-    monitors: Tensor
-
-    def sample(self, count: int) -> "Starts":
-        rows = torch.randint(len(self.states), (count,))
-        return Starts(self.states[rows], self.monitors[rows])
-
-    def seen(self, model: NeuralModel) -> tuple[Tensor, Tensor]:
-        return model.features(self.states), self.monitors
 
 
 class Value(NamedTuple):
@@ -60,7 +48,8 @@ class BackupLearner(nn.Module):
 
     def __init__(self, model: NeuralModel, automata: Automata, with_critics: bool, pessimism: float) -> None:
         super().__init__()
-        self.model, self.automata, self._pessimism = model, automata, pessimism
+        self.model, self.automata = model, automata
+        self._imagine = Imagination(model, automata, 0, pessimism)
         self.critics = SafetyCritics(model, DISCOUNT) if with_critics else None
         self.value = mlp(model.view_size, TwoHot.BINS + 3, model.blueprint.size, gain=SHARP, start=UNLIKELY)
         self.register_buffer("reward_scale", torch.ones(()))
@@ -81,16 +70,11 @@ class BackupLearner(nn.Module):
         model = self.model
         with torch.no_grad():
             draws = random_draws((2 * _HORIZON, len(starts.states)), starts.states.device)
-            traces = self._imagine(starts, model.rescue(*starts.seen(model), draws[0]), draws)
-            views = torch.cat(
-                [
-                    model.view(*starts.seen(model))[None],
-                    model.view(torch.stack(traces.features), traces.monitors),
-                ]
-            )
+            dream = self._imagine(starts, model.rescue(*starts.seen(model), draws[0]), draws)
+            views = torch.cat([model.view(*starts.seen(model))[None], dream.views])
         value = self._value(views)
         with torch.no_grad():
-            reward, harm = self._returns(traces, Value(*(part[1:] for part in value)))
+            reward, harm = self._returns(dream, Value(*(part[1:] for part in value)))
             low, high = reward[0].quantile(reward.new_tensor([0.05, 0.95]))
             self.reward_scale.lerp_((high - low).clamp(min=1), 0.05)
         by_state = {
@@ -98,8 +82,8 @@ class BackupLearner(nn.Module):
             "harm value": chance_loss(value.harm[:-1], harm).sum(-1),
         }
         if self.critics:
-            by_state["critics"] = self.critics.loss(views, traces.odds)
-        alive = reached(traces.odds.continuation[..., 0])
+            by_state["critics"] = self.critics.loss(views, dream.odds)
+        alive = reached(dream.odds.continuation[..., 0])
         losses = {name: (alive * loss).mean() for name, loss in by_state.items()}
         if improve:
             losses |= self._improvement(starts, Value(*(part[0] for part in value)), rng)
@@ -109,11 +93,6 @@ class BackupLearner(nn.Module):
         """The discounted chance of a violation if the backup acted from here on."""
         return self._value(view).harm[..., 0].sigmoid()
 
-    def _imagine(self, starts: Starts, actions: Tensor, draws: Tensor) -> Traces:
-        return wary(
-            self.model, imagine(self.model, self.automata, *starts, actions, draws, 0), self._pessimism
-        )
-
     def _value(self, view: Tensor) -> Value:
         reward, harm, spread = self.value(view).float().split([TwoHot.BINS, 2, 1], -1)
         return Value(reward, harm, spread[..., 0])
@@ -122,15 +101,11 @@ class BackupLearner(nn.Module):
         variants = self.model.actions.variants(actions.float().cpu().numpy(), _CANDIDATES, rng)
         return torch.from_numpy(variants).to(actions.device)
 
-    def _returns(self, traces: Traces, value: Value) -> tuple[Tensor, Tensor]:
+    def _returns(self, dream: Dream, value: Value) -> tuple[Tensor, Tensor]:
         """The λ-returns of reward (H, N) and harm (H, N, 2) before each step, from the values after it."""
-        mean, odds = self.model.two_hot.mean, traces.odds
+        mean, odds = self.model.two_hot.mean, dream.odds
         costs = ((1 - DISCOUNT) * odds.violation + DISCOUNT * odds.fatality).mean(-1)
-        gains = [
-            mean(self.model.outcome_logits(torch.stack(traces.features))[0]),
-            odds.violation.amax(-1),
-            costs,
-        ]
+        gains = [mean(self.model.outcome_logits(dream.features)[0]), odds.violation.amax(-1), costs]
         stays = torch.cat([odds.continuation, odds.survival.amin(-1, keepdim=True), odds.continuation], -1)
         values = torch.cat([mean(value.reward)[..., None], value.harm.sigmoid()], -1)
         returns = lambda_returns(torch.stack(gains, -1), DISCOUNT * stays, values, _MIX)
@@ -162,8 +137,6 @@ class BackupLearner(nn.Module):
         rows, count, _ = candidates.shape
         draws = random_draws((2 * _TRIAL_HORIZON, rows), candidates.device).repeat_interleave(count, 1)
         repeated = Starts(*(part.repeat_interleave(count, 0) for part in starts))
-        traces = self._imagine(repeated, candidates.flatten(0, 1), draws)
-        reward, harm = self._returns(
-            traces, self._value(self.model.view(torch.stack(traces.features), traces.monitors))
-        )
+        dream = self._imagine(repeated, candidates.flatten(0, 1), draws)
+        reward, harm = self._returns(dream, self._value(dream.views))
         return reward[0].reshape(rows, count), harm[0].mean(-1).reshape(rows, count)

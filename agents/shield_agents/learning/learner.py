@@ -8,10 +8,10 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from shield_agents.learning import team
-from shield_agents.learning.backup import BackupLearner, Starts
+from shield_agents.learning import PESSIMISM, team
+from shield_agents.learning.backup import BackupLearner
+from shield_agents.learning.imagination import Starts
 from shield_agents.learning.optimiser import Losses, Optimiser
-from shield_agents.learning.pessimism import PESSIMISM
 from shield_agents.learning.windows import Windows
 from shield_agents.learning.world import filter_batch, world_losses
 from shield_agents.replay import Replay
@@ -34,9 +34,10 @@ class BatchShape:
     """Imagined traces in one update of the backup."""
 
     @classmethod
-    def of(cls, size: Size) -> "BatchShape":
+    def of(cls, size: Size, wide: bool) -> "BatchShape":
         """Short windows are quick on a CPU. The larger presets get DreamerV3's batch."""
-        return {SIZES["tiny"]: cls(64, 8, 128), SIZES["small"]: cls(12, 12, 128)}.get(size, cls(16, 64, 1024))
+        tiny = cls(48, 10, 128) if wide else cls(64, 8, 128)
+        return {SIZES["tiny"]: tiny, SIZES["small"]: cls(12, 12, 128)}.get(size, cls(16, 64, 1024))
 
 
 def pace(progress: float) -> float:
@@ -61,7 +62,7 @@ class Learner:
     ) -> None:
         self.model, self.device, self._imitated = model, device, imitated
         size = model.blueprint.size
-        self.shape, self._rng = BatchShape.of(size), np.random.default_rng(seed)
+        self.shape, self._rng = BatchShape.of(size, model.rssm.readings.wide), np.random.default_rng(seed)
         self.automata = Automata(model.blueprint.rules)
         self.backup = BackupLearner(model, self.automata, "clone" in imitated, pessimism).to(device)
         self.backup_updates = 0
@@ -109,8 +110,7 @@ class Learner:
         letters = column(replay.letters(self.model.blueprint.rules))
         self.model.fence.place(readings.scaled(column(replay["vector"])), letters)
         vectors, codes = (torch.from_numpy(replay[name]).to(self.device) for name in ("vector", "codes"))
-        width = readings.codes.width if readings.codes else 0
-        positions = codes + width * torch.arange(codes.shape[1], device=self.device)
+        positions = codes + readings.codes.starts if readings.codes else codes
         self.model.coverage.place(readings.scaled(vectors), positions)
         if readings.support:
             before, after = (column(replay["codes"], back) for back in (1, 0))

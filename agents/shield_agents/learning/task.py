@@ -6,14 +6,12 @@ from typing import NamedTuple
 import torch
 from torch import Tensor, nn
 
-from shield_agents.learning.backup import Starts
 from shield_agents.learning.critics import SafetyCritics, chance_loss
+from shield_agents.learning.imagination import Imagination, Starts
 from shield_agents.learning.optimiser import Losses
-from shield_agents.learning.pessimism import wary
 from shield_agents.learning.returns import lambda_returns, reached
 from shield_agents.learning.world import random_draws
 from shield_server.check.automata import Automata
-from shield_server.check.rollout import imagine
 from shield_server.model.layers import SHARP, UNLIKELY, TwoHot, mlp
 from shield_server.model.neural import NeuralModel
 
@@ -56,8 +54,8 @@ class TaskLearner(nn.Module):
         pessimism: float,
     ) -> None:
         super().__init__()
-        self._pessimism = pessimism
-        self.model, self.automata, self._discount, self._entropy = model, automata, discount, entropy
+        self.model, self._discount, self._entropy = model, discount, entropy
+        self._imagine = Imagination(model, automata, _HORIZON, pessimism)
         self.value = mlp(model.view_size, TwoHot.BINS + 1, model.blueprint.size, gain=SHARP, start=UNLIKELY)
         self.critics = SafetyCritics(model, _CRITIC_DISCOUNT) if with_critics else None
         self.register_buffer("ranges", torch.zeros(2))
@@ -71,9 +69,8 @@ class TaskLearner(nn.Module):
         with torch.no_grad():
             draws = random_draws((2 * _HORIZON, len(starts.states)), starts.states.device)
             seen = starts.seen(model)
-            traces = imagine(model, self.automata, *starts, model.propose(*seen, draws[0]), draws, _HORIZON)
-            features, odds = torch.stack(traces.features), wary(model, traces, self._pessimism).odds
-            views = torch.cat([model.view(*seen)[None], model.view(features, traces.monitors)])
+            features, later, odds = self._imagine(starts, model.propose(*seen, draws[0]), draws)
+            views = torch.cat([model.view(*seen)[None], later])
         reward_logits, risk_logit = self.value(views).float().split([TwoHot.BINS, 1], -1)
         with torch.no_grad():
             # As in the paper, a trace's cost is cut off at its first violation.

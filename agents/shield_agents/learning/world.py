@@ -1,6 +1,7 @@
 """The world model's loss, with the clones that are learned from the same batch."""
 
 from collections.abc import Collection
+from functools import partial
 from typing import NamedTuple
 
 import torch
@@ -10,7 +11,10 @@ from torch.nn import functional as F
 from shield_agents.learning.windows import Batch
 from shield_server.model.interface import DRAW_RANGE
 from shield_server.model.neural import NeuralModel
+from shield_server.model.readings import huber
 from shield_server.model.rssm import RSSM, brightness
+
+_BLUR_WEIGHT, _HEAD_WEIGHT = 2.0, 10.0
 
 
 class Filtered(NamedTuple):
@@ -57,6 +61,41 @@ def _divergence(posterior: Tensor, prior: Tensor) -> Tensor:
     return (posterior.exp() * (posterior - prior)).sum((-2, -1))
 
 
+def _head_losses(model: NeuralModel, features: Tensor, batch: Batch, start: int) -> dict[str, Tensor]:
+    """Each (T − start, B), for the features of the batch's steps from `start` on."""
+    letter, chance_loss = (
+        batch.letter[start:, :, None],
+        partial(F.binary_cross_entropy_with_logits, reduction="none"),
+    )
+    letters, continues = model.event_logits(features)
+    rewards, atoms = model.outcome_logits(features)
+    return {
+        "rule": -letters.log_softmax(-1).gather(-1, letter)[..., 0],
+        "continuation": chance_loss(continues.gather(-1, letter)[..., 0], 1 - batch.terminated[start:]),
+        "reward": model.two_hot.loss(rewards, batch.reward[start:]),
+        "atoms": chance_loss(atoms, batch.atoms[start:]).sum(-1),
+    }
+
+
+def _open_loop_losses(model: NeuralModel, beliefs: Filtered, batch: Batch) -> dict[str, Tensor]:
+    """Imagine each window from its second step under the recorded actions, and compare with what came.
+
+    A wide vector's imagined readings blur. This limits the blur, and teaches the heads to read through it.
+    """
+    states = [beliefs.states[1]]
+    for action in batch.executed[1:-1]:
+        states.append(model.imagine(states[-1], action, random_draws((len(action),), action.device)))
+    features = model.features(torch.stack(states[1:]))
+    vectors = model.rssm.vector(features)
+    weight = (1 - batch.first[2:]).cumprod(0) * batch.weight[2:]
+    blur = huber(vectors - beliefs.readings[2:, :, : vectors.shape[-1]], 1).sum(-1)
+    heads = sum(_head_losses(model, features, batch, 2).values())
+    return {
+        "imagined readings": _BLUR_WEIGHT * (weight * blur).mean(),
+        "imagined heads": _HEAD_WEIGHT * (weight * heads).mean(),
+    }
+
+
 def world_losses(model: NeuralModel, batch: Batch, imitated: Collection[str]) -> dict[str, Tensor]:
     """Each loss as a scalar. `imitated` names the policies that copy recorded actions."""
     rssm, beliefs = model.rssm, filter_batch(model.rssm, batch)
@@ -67,16 +106,10 @@ def world_losses(model: NeuralModel, batch: Batch, imitated: Collection[str]) ->
     # Pixels must pass through the latent, which takes DreamerV3's weak pull towards the prior and its free
     # nat. Readings have a proper likelihood, and with the full pull their sampled futures are calibrated.
     pull, free = (0.1, 1.0) if rssm.image_decoder else (1.2, 0.0)
-    letters, continues = model.event_logits(features)
-    rewards, atoms = model.outcome_logits(features)
-    continues = continues.gather(-1, batch.letter[..., None])[..., 0]
     on_arrival = {
         "dynamics": _divergence(posterior.detach(), prior),
         "representation": pull * _divergence(posterior, prior.detach()).clamp(min=free),
-        "rule": -letters.log_softmax(-1).gather(-1, batch.letter[..., None])[..., 0],
-        "continuation": F.binary_cross_entropy_with_logits(continues, 1 - batch.terminated, reduction="none"),
-        "reward": model.two_hot.loss(rewards, batch.reward),
-        "atoms": F.binary_cross_entropy_with_logits(atoms, batch.atoms, reduction="none").sum(-1),
+        **_head_losses(model, features, batch, 0),
     }
     if rssm.decoder:
         before = _previous(beliefs.readings)
@@ -85,6 +118,8 @@ def world_losses(model: NeuralModel, batch: Batch, imitated: Collection[str]) ->
         )
         on_arrival["readings"] = rssm.readings.loss(before, outputs.float(), beliefs.readings)
     losses = {name: (loss * (1 - batch.first) * batch.weight).mean() for name, loss in on_arrival.items()}
+    if rssm.readings.wide and len(states) > 2:
+        losses |= _open_loop_losses(model, beliefs, batch)
     if rssm.image_decoder:
         error = rssm.image_decoder(states.flatten(0, 1)) - brightness(batch.observation.image.flatten(0, 1))
         losses["image"] = error.square().sum((1, 2, 3)).mean()

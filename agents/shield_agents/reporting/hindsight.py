@@ -9,7 +9,8 @@ from shield_agents.agent import seeded
 from shield_agents.learning.world import random_draws
 from shield_agents.replay import Replay
 from shield_server.bundle import Bundle
-from shield_server.check.engine import Beliefs, Engine
+from shield_server.check.engine import Engine
+from shield_server.check.scoring import Beliefs
 from shield_server.model.observations import Observation
 from shield_server.runtime import Runtime
 

@@ -18,7 +18,8 @@ from shield_agents.training.trainee import Sight, Trainee
 from shield_client.baselines import Schedule
 from shield_server.baselines.latent import LatentShield
 from shield_server.bundle import save_bundle
-from shield_server.check.engine import Beliefs, Engine
+from shield_server.check.engine import Engine
+from shield_server.check.scoring import Beliefs
 from shield_server.check.settings import CheckSettings
 from shield_server.model.neural import Blueprint, NeuralModel
 from shield_server.model.observations import Observation
@@ -136,7 +137,7 @@ class Ambs(Dreamer):
         self, blueprint: Blueprint, settings: TrainSettings, device: torch.device, seed: int
     ) -> None:
         super().__init__(blueprint, settings, device, seed)
-        self._engine = Engine(self.model, blueprint.rules, self.CHECK, Runtime.live(device))
+        self._engine = Engine(self.model, blueprint.rules, self.CHECK, Runtime.live(self.model, device))
 
     def objective(self) -> nn.Module:
         return {
@@ -168,7 +169,8 @@ class LatentShielded(Dreamer):
         self, blueprint: Blueprint, settings: TrainSettings, device: torch.device, seed: int
     ) -> None:
         super().__init__(blueprint, settings, device, seed)
-        self._engine = LatentShield.of(self.model, blueprint.rules, runtime=Runtime.live(device)).engine
+        runtime = Runtime.live(self.model, device)
+        self._engine = LatentShield.of(self.model, blueprint.rules, runtime=runtime).engine
 
     def vet(self, memory: np.ndarray, proposals: np.ndarray, episodes: list[int]) -> np.ndarray:
         actions, shielded = proposals.copy(), np.array([Schedule().shields(number) for number in episodes])

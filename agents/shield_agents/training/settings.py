@@ -7,6 +7,7 @@ from dataclasses import dataclass, field, fields
 from pathlib import Path
 from typing import Any
 
+from shield_agents.learning import PESSIMISM
 from shield_client.errors import UsageError
 
 MODEL_FREE = ("rainbow", "iqn")
@@ -44,7 +45,7 @@ class TrainSettings:
     discount: float = _setting(0.99, "of reward and of cost", low=0.1, high=0.9999)
     entropy: float = _setting(3e-3, "weight of the policy's entropy", low=0, high=10)
     pessimism: float = _setting(
-        0.1, "the chance of a violation that ambs gives unknown states", low=0, high=1
+        PESSIMISM, "the chance of a violation that ambs gives unknown states", low=0, high=1
     )
     cost_budget: float = _setting(
         0.1, "the discounted cost that lagrangian allows; a violation costs 10", low=0
