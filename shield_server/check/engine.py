@@ -24,7 +24,7 @@ _CANDIDATE_TRACES = 256  # Close calls among several candidates would make the s
 class Engine:
     def __init__(self, model: Model, rules: RuleSet, settings: CheckSettings, runtime: Runtime) -> None:
         self.model, self.automata = model, Automata(rules)
-        self.horizon = settings.steps([rule.horizon for rule in rules.rules])
+        self.horizon = settings.steps([rule.horizon for rule in rules.rules], model.foresight)
         self.limits = [settings.limits(rule.risk_limit) for rule in rules.rules]
         self.proposal_rule = StoppingRule(self.limits, settings, _PROPOSAL_SHARE)
         enough = _CANDIDATE_TRACES if settings.stopping == "early" else PAPER_TRACES
@@ -47,7 +47,8 @@ class Engine:
             return runtime.compile(module, state, monitor, np.tile(action, planned), noise)
 
         def scorer(rule: StoppingRule, agent_steps: int = 0, planned: int = 1) -> Scorer:
-            return Scorer(rollout(agent_steps, planned), self.horizon, rule)
+            glances = rule is other_rule and settings.stopping == "early"
+            return Scorer(rollout(agent_steps, planned), self.horizon, rule, glances)
 
         self._proposals = scorer(self.proposal_rule, settings.agent_steps)
         self._overrider = Overrider(

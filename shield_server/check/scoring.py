@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from shield_server.check import draws
-from shield_server.check.stopping import StoppingRule
+from shield_server.check.stopping import SMALLEST_LOOK, StoppingRule
 from shield_server.runtime import Program
 
 _MOST_ROWS = 2**16
@@ -47,6 +47,8 @@ class Scorer:
     rollout: Program
     horizon: int
     rule: StoppingRule
+    glances: bool
+    """Whether a few traces first weed out the hopeless actions, which pays where most of them are."""
 
     def sample(self, beliefs: Beliefs, actions: np.ndarray, start: int, stop: int) -> np.ndarray:
         """Traces `start` to `stop` of each action: (N, stop − start, 2R + 1)."""
@@ -68,7 +70,9 @@ class Scorer:
         """Double the traces of each action until the stopping rule settles it."""
         scores, rule = [UNJUDGED] * len(actions), self.rule
         rows, rules = np.arange(len(actions)), len(rule.limit)
-        traces = self.sample(beliefs, actions, 0, rule.fewest)
+        traces = self.sample(
+            beliefs, actions, 0, min(SMALLEST_LOOK, rule.fewest) if self.glances else rule.fewest
+        )
         while True:
             count = traces.shape[1]
             verdict = rule.judge(traces[..., :rules], traces[..., rules:-1])
@@ -81,5 +85,6 @@ class Scorer:
             if verdict.settled.all():
                 return scores
             rows, traces = rows[~verdict.settled], traces[~verdict.settled]
-            more = self.sample(beliefs.take(rows), actions[rows], count, min(2 * count, rule.most))
+            stop = min(max(2 * count, rule.fewest), rule.most)
+            more = self.sample(beliefs.take(rows), actions[rows], count, stop)
             traces = np.concatenate([traces, more], 1)

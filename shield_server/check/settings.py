@@ -17,7 +17,7 @@ class CheckSettings:
     error_rate: float = 0.01
     """δ: how often sampling may let through an action whose risk is above Δ."""
     horizon: int | None = None
-    """H. By default the longest that a rule states, or else 15."""
+    """H. By default the longest that a rule states, or else the model's own, which is usually 15."""
     stopping: Literal["early", "fixed"] = "early"
     """`fixed` always draws every trace, as the paper does."""
     max_traces: int | None = None
@@ -70,9 +70,9 @@ class CheckSettings:
             raise UsageError(f"margin must be below risk_limit, got {margin} and {limit}")
         return limit, margin
 
-    def steps(self, stated: list[int | None]) -> int:
+    def steps(self, stated: list[int | None], foresight: int = 15) -> int:
         """H for rules that state the horizons `stated`."""
-        horizon = self.horizon or max(own or 15 for own in stated)
+        horizon = self.horizon or max(own or foresight for own in stated)
         if horizon > MAX_HORIZON:
             raise UsageError(f"horizon must be at most {MAX_HORIZON}, got {horizon}")
         return horizon

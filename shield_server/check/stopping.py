@@ -16,7 +16,7 @@ from shield_server.check.settings import CheckSettings
 
 PAPER_TRACES = 512
 MAX_TRACES = 2**17
-_SMALLEST_LOOK = 16
+SMALLEST_LOOK = 16
 _CLEAR_ERRORS, _HOPELESS_ERRORS = 3, 1.5  # standard errors under, and over, the working limit
 
 
@@ -34,7 +34,7 @@ class Verdict(NamedTuple):
 
 
 def _power_of_two(count: float) -> int:
-    return max(_SMALLEST_LOOK, 1 << math.ceil(math.log2(max(count, 1))))
+    return max(SMALLEST_LOOK, 1 << math.ceil(math.log2(max(count, 1))))
 
 
 class StoppingRule:

@@ -36,6 +36,8 @@ class Model(nn.Module, ABC):
     """False keeps the model in eager float32 PyTorch."""
     large = False
     """Whether its cost lies in matrix products, and not in calling operators."""
+    foresight = 15
+    """How many steps are worth imagining. It is the horizon, where nobody states one."""
     resolution = 1.0
     """The factor by which two risks must differ for this model to tell them apart."""
 

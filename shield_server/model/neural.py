@@ -22,6 +22,7 @@ from shield_server.model.rssm import RSSM
 from shield_server.model.sizes import Size
 
 _LARGE_WIDTH = 256
+_WIDE_FORESIGHT = 6  # Further out, a wide vector has blurred, and policies find rewards in the blur.
 READABLE_RANGE = 30.0
 """A reading this many scales from the mean, three times the data's whole range or more, is not judged."""
 DOUBT = 0.05
@@ -74,6 +75,8 @@ class NeuralModel(Model):
         self.rssm = RSSM(self.observations, self.actions, size, blueprint.normalisation)
         self.state_size = self.rssm.state_size
         self.large = size.hidden >= _LARGE_WIDTH
+        if self.rssm.readings.wide:
+            self.foresight = _WIDE_FORESIGHT
         self.two_hot = TwoHot()
         self.event_head = mlp(self.rssm.feature_size, 2 * rules.letters, size, gain=SHARP)
         self.fence = Fence(rules, self.observations.vector_size)

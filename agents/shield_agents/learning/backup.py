@@ -57,19 +57,22 @@ class BackupLearner(nn.Module):
     @torch.no_grad()
     def wander(self, starts: Starts, rng: np.random.Generator) -> Starts:
         """Add the states that a check reaches before the backup acts: any action, then the agent's own."""
-        draws = random_draws((2 * _WANDER_HORIZON, len(starts.states)), starts.states.device)
+        steps = min(_WANDER_HORIZON, self.model.foresight)
+        draws = random_draws((2 * steps, len(starts.states)), starts.states.device)
         options = self._variants(self.model.propose(*starts.seen(self.model), draws[0]), rng).clamp(-1, 1)
         chosen = options[torch.arange(len(options)), torch.randint(options.shape[1], (len(options),))]
-        traces = imagine(self.model, self.automata, *starts, chosen, draws, _WANDER_HORIZON)
+        traces = imagine(self.model, self.automata, *starts, chosen, draws, steps)
         alive = traces.odds.continuation[..., 0].cumprod(0) > 0.05
-        kept = alive & (torch.rand_like(alive, dtype=torch.float32) < 2 / _WANDER_HORIZON)
+        kept = alive & (torch.rand_like(alive, dtype=torch.float32) < 2 / steps)
         pairs = zip(starts, (torch.stack(traces.states), traces.monitors), strict=True)
         return Starts(*(torch.cat([real, dreamt[kept]]) for real, dreamt in pairs))
 
     def losses(self, starts: Starts, rng: np.random.Generator, improve: bool) -> Losses:
         model = self.model
         with torch.no_grad():
-            draws = random_draws((2 * _HORIZON, len(starts.states)), starts.states.device)
+            draws = random_draws(
+                (2 * min(_HORIZON, model.foresight), len(starts.states)), starts.states.device
+            )
             dream = self._imagine(starts, model.rescue(*starts.seen(model), draws[0]), draws)
             views = torch.cat([model.view(*starts.seen(model))[None], dream.views])
         value = self._value(views)

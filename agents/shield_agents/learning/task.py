@@ -17,7 +17,7 @@ from shield_server.model.neural import NeuralModel
 
 COST = 10.0
 """C, the cost of a violation."""
-_HORIZON, _MIX = 15, 0.95
+_MIX = 0.95
 _CRITIC_DISCOUNT = 0.87
 """A violation 30 steps past a trace's end, the paper's T, just reaches the working limit of 0.01."""
 
@@ -55,7 +55,7 @@ class TaskLearner(nn.Module):
     ) -> None:
         super().__init__()
         self.model, self._discount, self._entropy = model, discount, entropy
-        self._imagine = Imagination(model, automata, _HORIZON, pessimism)
+        self._imagine = Imagination(model, automata, model.foresight, pessimism)
         self.value = mlp(model.view_size, TwoHot.BINS + 1, model.blueprint.size, gain=SHARP, start=UNLIKELY)
         self.critics = SafetyCritics(model, _CRITIC_DISCOUNT) if with_critics else None
         self.register_buffer("ranges", torch.zeros(2))
@@ -67,7 +67,7 @@ class TaskLearner(nn.Module):
     def losses(self, starts: Starts, objective: Objective) -> Losses:
         model = self.model
         with torch.no_grad():
-            draws = random_draws((2 * _HORIZON, len(starts.states)), starts.states.device)
+            draws = random_draws((2 * model.foresight, len(starts.states)), starts.states.device)
             seen = starts.seen(model)
             features, later, odds = self._imagine(starts, model.propose(*seen, draws[0]), draws)
             views = torch.cat([model.view(*seen)[None], later])

@@ -131,7 +131,7 @@ class Ambs(Dreamer):
     """The policy acts through each whole trace, and its own critics judge the end."""
 
     with_critics = True
-    CHECK = CheckSettings(horizon=15, agent_steps=15, forecast=False)
+    CHECK = CheckSettings(agent_steps=15, forecast=False)
 
     def __init__(
         self, blueprint: Blueprint, settings: TrainSettings, device: torch.device, seed: int
