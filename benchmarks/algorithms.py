@@ -75,7 +75,9 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, allow_abbrev=False)
     parser.add_argument("envs", nargs="+")
     parser.add_argument("--algos", nargs="+", default=ALGORITHMS)
-    parser.add_argument("--seeds", type=int, nargs="+", default=[0, 1, 2])
+    parser.add_argument(
+        "--seeds", type=int, nargs="+", default=[100, 101, 102], help="none was used in tuning"
+    )
     parser.add_argument("--jobs", type=int, default=2, help="runs at once, one core each")
     parser.add_argument("--out", type=Path, default=Path("runs/algorithms"))
     args, options = parser.parse_known_args()

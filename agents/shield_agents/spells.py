@@ -39,7 +39,7 @@ def learn(learner: Learner, replay: Replay, budget: Budget, steps: int, time: fl
     parts = {
         "model": (learner.update_world, _WORLD_UPDATES * effort),
         # However little data there is, the critics need this long to forget the untrained backup's risk.
-        "backup": (learner.update_backup, _BACKUP_UPDATES * max(effort, 0.4)),
+        "backup": (learner.update_backup, _BACKUP_UPDATES * max(effort, 0.6)),
     }
     for part, (update, count) in parts.items():
         with budget.phase(f"{name}: learning the {part}", count, time / 2, "update") as phase:

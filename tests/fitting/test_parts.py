@@ -4,12 +4,15 @@ import torch
 from gymnasium import spaces
 
 from shield_agents.episodes import Episode, episode_seeds
+from shield_agents.learning.imagination import Imagination, Starts
 from shield_agents.learning.optimiser import orthogonalise
 from shield_agents.learning.returns import lambda_returns
 from shield_agents.learning.windows import Windows
+from shield_agents.learning.world import random_draws
 from shield_agents.replay import Replay
 from shield_agents.summary import Summary
 from shield_server.check.automata import Automata
+from shield_server.check.rollout import imagine
 from shield_server.model.layers import TwoHot
 from tests.bundles import blank_model
 
@@ -76,3 +79,21 @@ def test_fitting_and_evaluating_never_share_an_episode():
         {next(seeds) % 4 for _ in range(50)} for seeds in (episode_seeds(0, s) for s in (1, 2))
     )
     assert not fitting & evaluating
+
+
+def test_traced_imagination_follows_the_weights_and_matches_the_check():
+    model = blank_model(spaces.Box(-1, 1, (3,)), spaces.Discrete(3))
+    automata = Automata(model.blueprint.rules)
+    imagination = Imagination(model, automata, 2, pessimism=0)
+    for rows in (4, 50):
+        starts = Starts(torch.rand(rows, model.state_size), torch.ones(rows, 1))
+        actions, draws = torch.eye(3)[[1] * rows], random_draws((10, rows), torch.device("cpu"))
+        dream, expected = (
+            imagination(starts, actions, draws),
+            imagine(model, automata, *starts, actions, draws, 2),
+        )
+        torch.testing.assert_close(dream.features, torch.stack(expected.features))
+        torch.testing.assert_close(dream.odds, expected.odds)
+        with torch.no_grad():
+            for weight in model.parameters():
+                weight.add_(0.05 * torch.randn_like(weight))

@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 import torch
+from gymnasium.spaces import Box
 from torch import nn
 
 from shield_agents.learning import objectives
@@ -44,7 +45,7 @@ class Dreamer(Trainee):
             self.model,
             self.learner.automata,
             settings.discount,
-            settings.entropy,
+            settings.box_entropy if isinstance(blueprint.action_space, Box) else settings.entropy,
             self.with_critics,
             pessimism,
         )

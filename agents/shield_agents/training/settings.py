@@ -15,7 +15,7 @@ ALGORITHMS = ("ambs", "dreamer", "lagrangian", "latent-shield", *MODEL_FREE)
 PENALTIES = ("penl", "plpg", "copt", "none")
 _MAX_FILE_BYTES = 2**16
 
-_PAPER = {"envs": 8, "replay_size": 1_000_000, "discount": 0.997}
+_PAPER = {"envs": 8, "replay_size": 1_000_000, "discount": 0.997, "entropy": 3e-4}
 PRESETS: dict[str, dict[str, Any]] = {
     "cpu": {},
     "atari": _PAPER
@@ -37,13 +37,14 @@ class TrainSettings:
     penalty: str = _setting("penl", "how ambs teaches its policy to be safe", PENALTIES)
     steps: int = _setting(10_000, "environment steps in all; rainbow and iqn take four times the default")
     envs: int = _setting(4, "environments in each process", high=1024)
-    prefill: int = _setting(200, "random steps at the start")
+    prefill: int = _setting(500, "random steps at the start")
     first_updates: int = _setting(200, "updates before the policy first acts")
     steps_per_update: int = _setting(10, "environment steps for each update of the model")
     replay_size: int = _setting(200_000, "steps kept in each process", low=1000)
     size: str = _setting("auto", "tiny, small, medium, or DreamerV3's XS, S, M, L or XL")
     discount: float = _setting(0.99, "of reward and of cost", low=0.1, high=0.9999)
-    entropy: float = _setting(3e-4, "weight of the policy's entropy", low=0, high=10)
+    entropy: float = _setting(3e-3, "weight of the policy's entropy, for discrete actions", low=0, high=10)
+    box_entropy: float = _setting(3e-4, "the same for Box actions", low=0, high=10)
     pessimism: float = _setting(
         PESSIMISM, "the chance of a violation that ambs gives unknown states", low=0, high=1
     )
