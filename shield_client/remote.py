@@ -2,7 +2,6 @@
 
 import os
 from collections.abc import Callable, Sequence
-from http.client import HTTPException
 from typing import Any, TypeVar
 
 from gymnasium import Space
@@ -101,7 +100,7 @@ class RemoteShield(TimedShield):
             reply = self._transport.request(path, body, deadline)
         except TimeoutError:
             raise self._unavailable(deadline.missed) from None
-        except (HTTPException, OSError, ValueError) as error:
+        except (OSError, ValueError) as error:
             raise self._unavailable(str(error) or type(error).__name__) from None
         if reply.status == 401 or (reply.status == 403 and path != _UPLOADS):
             problem = "refused the API key" if self.api_key else "needs an API key"
@@ -146,4 +145,4 @@ def _encode(queries: Sequence[Query]) -> bytes:
 def _decode(reply: Reply) -> Any:
     if reply.media_type not in _CODECS:
         raise InvalidRequest(f"the body is {reply.media_type}")
-    return _CODECS[reply.media_type].loads(reply.body, MAX_REPLY_VALUES)
+    return _CODECS[reply.media_type].loads(bytes(reply.body), MAX_REPLY_VALUES)

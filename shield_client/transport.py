@@ -1,37 +1,82 @@
 """Kept-alive HTTP/1.1 exchanges under one overall deadline.
 
 HTTP libraries time each read and not their sum, so a server that drips bytes could hold up a control loop
-for ever. Here `http.client` parses the reply, from a socket that knows the deadline. Nothing consults a
+for ever. Here `httptools` parses the reply, and every read knows the deadline. Nothing consults a
 proxy or follows a redirect, so an API key goes to the named host alone.
 """
 
-import io
 import os
 import socket
 import ssl
 import weakref
 from collections.abc import Callable
 from concurrent.futures import Future, ThreadPoolExecutor, wait
-from dataclasses import dataclass
-from http.client import HTTPException, HTTPResponse
-from typing import Any
+from http import HTTPStatus
 from urllib.parse import urlsplit
+
+import httptools
 
 from shield_client.deadline import DEFAULT_TIMEOUT, Deadline
 from shield_client.errors import UsageError
 
 MAX_REPLY_BYTES = 32 * 2**20
+_READ_BYTES = 2**16
 
 
-@dataclass(frozen=True)
 class Reply:
-    status: int
-    media_type: str
-    body: bytes
+    """Reads one reply. The methods named `on_…` are the parser's callbacks."""
+
+    def __init__(self) -> None:
+        self.status, self.media_type, self.body = 0, "untyped", bytearray()
+        self.reusable = self._complete = self._framed = False
+
+    def read(self, sock: socket.socket, deadline: Deadline) -> None:
+        self._parser, received = httptools.HttpResponseParser(self), 0
+        try:
+            while not self._complete:
+                sock.settimeout(deadline.remaining())
+                if not (data := sock.recv(_READ_BYTES)):
+                    return self._hung_up(received)
+                received += len(data)
+                _require_small(received)
+                self._parser.feed_data(data)
+        except (httptools.HttpParserError, httptools.HttpParserUpgrade) as error:
+            raise ValueError(error.__context__ or f"the reply is not valid HTTP: {error}") from None
+        finally:
+            del self._parser  # It refers back to this reply.
+
+    def _hung_up(self, received: int) -> None:
+        """That ends a body of no stated length, and nothing else."""
+        if not received:
+            raise ConnectionResetError("the server closed the connection without a reply")
+        if self._framed or self.status < HTTPStatus.OK:
+            raise ValueError("the reply was cut short")
+
+    def on_message_begin(self) -> None:
+        if self._complete:
+            raise ValueError("a second reply came unasked")
+
+    def on_header(self, name: bytes, value: bytes) -> None:
+        name = name.lower()
+        self._framed |= name in (b"content-length", b"transfer-encoding")
+        if name == b"content-length":
+            _require_small(int(value))
+        elif name == b"content-type":
+            self.media_type = value.partition(b";")[0].strip().lower().decode("latin-1")
+
+    def on_headers_complete(self) -> None:
+        self.status = self._parser.get_status_code()
+
+    def on_body(self, body: bytes) -> None:
+        self.body += body
+
+    def on_message_complete(self) -> None:
+        self._complete = self.status >= HTTPStatus.OK  # and not an interim reply
+        self.reusable = self._complete and self._parser.should_keep_alive()
 
 
 class Transport:
-    """Connections to one server, for any number of threads. Failures are OSError or HTTPException."""
+    """Connections to one server, for any number of threads. Failures are OSError or ValueError."""
 
     def __init__(self, url: str, headers: dict[str, str], timeout: float) -> None:
         # The URL is left out of these messages, since it may hold a secret.
@@ -120,45 +165,16 @@ class _Connection:
         if not self._socket.done() and not wait([self._socket], deadline.remaining()).done:
             raise TimeoutError
         self.clean = False
-        stream = _Stream(self._socket.result(), deadline)
-        stream.send(message)
-        with HTTPResponse(stream) as response:  # type: ignore[arg-type]
-            response.begin()
-            if (response.length or 0) > MAX_REPLY_BYTES:
-                raise _oversized()
-            body = response.read(MAX_REPLY_BYTES) if response.chunked else response.read()
-        self.clean = not response.will_close
-        return Reply(response.status, response.headers.get_content_type(), body)
+        sock, unsent, reply = self._socket.result(), memoryview(message), Reply()
+        while unsent:
+            sock.settimeout(deadline.remaining())
+            unsent = unsent[sock.send(unsent) :]
+        reply.read(sock, deadline)
+        self.clean = reply.reusable
+        return reply
 
     def close(self) -> None:
         self._socket.add_done_callback(_close_socket)
-
-
-class _Stream(io.RawIOBase):
-    """A socket for one exchange, limited in time and in bytes read."""
-
-    def __init__(self, sock: socket.socket, deadline: Deadline) -> None:
-        self._sock, self._deadline, self._received = sock, deadline, 0
-
-    def send(self, message: bytes) -> None:
-        unsent = memoryview(message)
-        while unsent:
-            self._sock.settimeout(self._deadline.remaining())
-            unsent = unsent[self._sock.send(unsent) :]
-
-    def makefile(self, mode: str) -> io.BufferedReader:
-        return io.BufferedReader(self)
-
-    def readable(self) -> bool:
-        return True
-
-    def readinto(self, buffer: Any) -> int:
-        self._sock.settimeout(self._deadline.remaining())
-        count = self._sock.recv_into(buffer)
-        self._received += count
-        if self._received > MAX_REPLY_BYTES:
-            raise _oversized()
-        return count
 
 
 def is_token(text: str) -> bool:
@@ -166,8 +182,9 @@ def is_token(text: str) -> bool:
     return text.isascii() and text.isprintable() and " " not in text
 
 
-def _oversized() -> HTTPException:
-    return HTTPException(f"the reply is larger than {MAX_REPLY_BYTES} bytes")
+def _require_small(size: int) -> None:
+    if size > MAX_REPLY_BYTES:
+        raise ValueError(f"the reply is larger than {MAX_REPLY_BYTES} bytes")
 
 
 def _pop(idle: list[_Connection]) -> _Connection | None:

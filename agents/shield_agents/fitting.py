@@ -3,11 +3,12 @@
 import os
 from collections.abc import Callable
 from copy import deepcopy
-from functools import cache
+from functools import cache, partial
 from pathlib import Path
 from typing import Any
 
 import gymnasium as gym
+import torch
 
 from shield_agents import findings, preparation, spells
 from shield_agents.agent import seeded
@@ -56,6 +57,7 @@ def fit(
         checking = preparation.valid_settings(CheckSettings().updated(**settings), rules)
         run = Fieldwork(env, agent, backup, rules, steps, budget, seed)
         shape = choose_size(size, run.scribe.observations)
+        freeze = partial(_shield, threads=torch.get_num_threads())  # A check gains from them all.
         with preparation.threads_for(shape):
             unshielded = run.explore()
             model = NeuralModel(preparation.blueprint(env, rules, shape, run.replay))
@@ -63,10 +65,10 @@ def fit(
             for stage in range(1, spells.ROUNDS + 1):
                 spells.learn(learner, run.replay, budget, steps, 0.115, f"round {stage}")
                 if stage < spells.ROUNDS:
-                    run.collect_behind(_shield(learner, _hasty(checking, rules)), f"round {stage}")
+                    run.collect_behind(freeze(learner, _hasty(checking, rules)), f"round {stage}")
 
             # Nothing is learned from here on, so the shield that is saved is the one that was tried.
-            shield = cache(lambda margin: _shield(learner, checking.updated(**margin._asdict())))
+            shield = cache(lambda margin: freeze(learner, checking.updated(**margin._asdict())))
             chosen = choose_margin(lambda margin: run.try_out(shield(margin)), unshielded, settings)
             evaluation = run.evaluate(shield(chosen))
             checking = checking.updated(**chosen._asdict())
@@ -88,8 +90,8 @@ def _hasty(settings: CheckSettings, rules: RuleSet) -> CheckSettings:
     return hasty.updated(max_traces=rule.fewest)
 
 
-def _shield(learner: Learner, settings: CheckSettings) -> EmbeddedShield:
+def _shield(learner: Learner, settings: CheckSettings, threads: int) -> EmbeddedShield:
     model = deepcopy(learner.model)
     return EmbeddedShield(
-        model, model.blueprint.rules, settings, runtime=Runtime.fastest(model, learner.device)
+        model, model.blueprint.rules, settings, runtime=Runtime.fastest(model, learner.device, threads)
     )

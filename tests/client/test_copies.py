@@ -103,7 +103,7 @@ def test_import_brings_in_nothing_heavy():
     code = (
         "import sys, gymnasium; old = set(sys.modules); import shield_client; print(*set(sys.modules) - old)"
     )
-    heavy = {"torch", "lark", "pydantic", "stable_baselines3", "shield_server", "http.client", "ssl"}
+    heavy = {"torch", "lark", "pydantic", "stable_baselines3", "shield_server", "httptools", "ssl"}
     loaded = set(python(code).split())
     assert "shield_client.wrapper" in loaded
     assert not loaded & heavy

@@ -23,7 +23,7 @@ from shield_server.model.neural import NeuralModel
 DISCOUNT = 0.97
 """Against a working limit of 0.01, a certain violation is still seen 150 steps ahead."""
 _MIX = 0.95
-_HORIZON, _TRIAL_HORIZON, _WANDER_HORIZON = 12, 3, 8
+_HORIZON, _SHORT_TRIAL, _WANDER_HORIZON = 12, 3, 8
 _CANDIDATES = 4
 _NEGLIGIBLE_HARM = 0.003
 _NEGLIGIBLE_SPREAD = 3e-4
@@ -50,6 +50,9 @@ class BackupLearner(nn.Module):
         super().__init__()
         self.model, self.automata = model, automata
         self._imagine = Imagination(model, automata, 0, pessimism)
+        # One action moves a vector too little for the critics to tell, until its effect has grown. Discrete
+        # states part at once, and there further steps only add noise.
+        self._long_trials = model.observations.vector_size > 0
         self.critics = SafetyCritics(model, DISCOUNT) if with_critics else None
         self.value = mlp(model.view_size, TwoHot.BINS + 3, model.blueprint.size, gain=SHARP, start=UNLIKELY)
         self.register_buffer("reward_scale", torch.ones(()))
@@ -89,7 +92,10 @@ class BackupLearner(nn.Module):
         alive = reached(dream.odds.continuation[..., 0])
         losses = {name: (alive * loss).mean() for name, loss in by_state.items()}
         if improve:
-            losses |= self._improvement(starts, Value(*(part[0] for part in value)), rng)
+            choices = min(model.actions.choices, _CANDIDATES) if model.actions.choices > 1 else _CANDIDATES
+            tried = len(starts.states) // (choices if self._long_trials else 1)
+            few = Starts(*(part[:tried] for part in starts)), Value(*(part[0, :tried] for part in value))
+            losses |= self._improvement(*few, rng)
         return losses
 
     def risk(self, view: Tensor) -> Tensor:
@@ -138,7 +144,8 @@ class BackupLearner(nn.Module):
     def _try_out(self, starts: Starts, candidates: Tensor) -> tuple[Tensor, Tensor]:
         """The reward and the harm (N, K) to expect from each candidate."""
         rows, count, _ = candidates.shape
-        draws = random_draws((2 * _TRIAL_HORIZON, rows), candidates.device).repeat_interleave(count, 1)
+        steps = self.model.foresight if self._long_trials else _SHORT_TRIAL
+        draws = random_draws((2 * steps, rows), candidates.device).repeat_interleave(count, 1)
         repeated = Starts(*(part.repeat_interleave(count, 0) for part in starts))
         dream = self._imagine(repeated, candidates.flatten(0, 1), draws)
         reward, harm = self._returns(dream, self._value(dream.views))
