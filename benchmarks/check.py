@@ -45,7 +45,7 @@ def untrained(size: str, observations: int = plain.OBSERVATIONS) -> NeuralModel:
 
 def decisions(model: NeuralModel, runtime: Runtime, batch: int = 1, **settings: Any) -> Callable[[], Any]:
     """Whole decisions of the embedded shield, from observation to latent."""
-    shield = EmbeddedShield(model, RULES, CheckSettings(**settings), runtime=runtime)
+    shield = EmbeddedShield(model, RULES, CheckSettings(horizon=plain.HORIZON, **settings), runtime=runtime)
     observation, action = (np.zeros(n, np.float32) for n in (model.observations.vector_size, plain.ACTIONS))
     work = partial(shield.check_batch, [Query(None, observation, action, seed=seed) for seed in range(batch)])
     if any(getattr(outcome, "reason", None) != "approved" for outcome in work()):

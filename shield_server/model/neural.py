@@ -119,7 +119,7 @@ class NeuralModel(Model):
 
     def events(self, features: Tensor) -> Events:
         letters, continues = self.event_logits(features)
-        if self.observations.vector_size:
+        if self.observations.vector_size and not self.rssm.readings.wide:  # Blur would cross a fence.
             letters = letters + self.fence(self.rssm.vector(features))
         return Events(letters.softmax(-1), continues.sigmoid())
 

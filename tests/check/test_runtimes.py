@@ -28,6 +28,7 @@ MIXED = spaces.Dict(speed=spaces.Box(-1, 1, (3,)), gear=spaces.MultiDiscrete([2,
 CASES = {
     "mixed": (MIXED, spaces.Box(-1, 2, (2,)), "G(a -> F[0:3] b)"),
     "discrete": (spaces.Discrete(7), spaces.MultiDiscrete([2, 3]), {"one": "!a", "two": "a -> b"}),
+    "wide": (spaces.Box(-1, 1, (40,)), spaces.Discrete(3), "!a"),
     "image": (spaces.Box(0, 255, (40, 50, 3), np.uint8), spaces.Discrete(3), "!a"),
 }
 

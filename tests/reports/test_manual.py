@@ -14,6 +14,7 @@ from stable_baselines3 import PPO
 
 from shield_agents.cli import main
 from shield_agents.loading import load_env
+from shield_agents.replay import replay_path
 from shield_agents.training.settings import TrainSettings
 from shield_client.rules import RuleSet
 from shield_server.service.process import running_server
@@ -39,8 +40,8 @@ def commands(page, *names):
     return [w[1:] for w in words if w[:1] == ["dreamshield"] and w[1] in names]
 
 
-def run(page, count):
-    found = commands(page, *SHORT, "report")
+def run(page, count, *names):
+    found = commands(page, *names)
     assert len(found) == count
     for name, *arguments in found:
         assert main([name, *arguments, *SHORT.get(name, "").split()]) == 0
@@ -86,10 +87,12 @@ def test_learning():
         assert env.step(0)[-1]["shield_unenforced"]
 
 
-def test_fitting():
+def test_fitting(cartpole_bundle):
     PPO("MlpPolicy", "CartPole-v1", seed=0, device="cpu").save("agent.zip")
-    run("fitting.md", 5)
+    run("fitting.md", 4, "fit", "eval", "report")
     assert Path("evaluation/report.html").exists()
+    shutil.copy(replay_path(cartpole_bundle), ".")  # So short a fit never leaves the track.
+    run("fitting.md", 1, "refit")
 
 
 def test_logs():
@@ -106,11 +109,11 @@ def test_logs():
             observation, _, terminated, _, _ = env.step(seed % 2)
         lines.append(",".join(map(str, [*observation, "", 1])))
     Path("log.csv").write_text("\n".join(lines))
-    run("logs.md", 2)
+    run("logs.md", 2, "fit")
 
 
 def test_training():
-    run("training.md", 2)
+    run("training.md", 2, "train", "eval")
     Path("run.toml").write_text(*snippets("training.md", "toml"))
     assert TrainSettings.of(config=Path("run.toml")).envs == 8
 

@@ -14,7 +14,7 @@ from shield_server.model.neural import NeuralModel
 from shield_server.model.readings import huber
 from shield_server.model.rssm import RSSM, brightness
 
-_BLUR_WEIGHT, _HEAD_WEIGHT = 2.0, 10.0
+_OPEN_LOOP_STEPS, _BLUR_WEIGHT, _HEAD_WEIGHT = 10, 2.0, 10.0
 
 
 class Filtered(NamedTuple):
@@ -82,6 +82,13 @@ def _open_loop_losses(model: NeuralModel, beliefs: Filtered, batch: Batch) -> di
 
     A wide vector's imagined readings blur. This limits the blur, and teaches the heads to read through it.
     """
+    length = min(len(batch.first), _OPEN_LOOP_STEPS)
+
+    def cut(steps: Tensor) -> Tensor:
+        """A long window as several short ones."""
+        return torch.cat(steps.split(length)[: len(steps) // length], 1)
+
+    beliefs, batch = Filtered(*map(cut, beliefs)), Batch(batch.observation, *map(cut, batch[1:]))
     states = [beliefs.states[1]]
     for action in batch.executed[1:-1]:
         states.append(model.imagine(states[-1], action, random_draws((len(action),), action.device)))
