@@ -6,7 +6,7 @@ INSTALL := $(BIN)/pip install --quiet --disable-pip-version-check --constraint c
 .PHONY: demo test lint image
 
 demo: .venv/train.installed
-	$(BIN)/dreamshield demo
+	SDL_VIDEODRIVER=dummy $(BIN)/dreamshield demo
 
 test: .venv/safety-gymnasium.installed
 	OMP_NUM_THREADS=1 $(BIN)/python -m pytest --numprocesses 2 --dist loadgroup --no-loadscope-reorder
