@@ -16,7 +16,7 @@ from shield_server.model.sampling import Categoricals, NoiseBank
 from shield_server.model.support import Support
 
 _MIN_SPREAD = 0.01
-_MOST_INDEPENDENT = 32
+_MOST_INDEPENDENT = 20
 
 
 @dataclass(frozen=True)

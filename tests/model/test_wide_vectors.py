@@ -51,5 +51,5 @@ def test_imagined_readings_stay_together_and_show_the_hazard():
 
 
 def test_the_horizon_is_shorter_for_a_wide_vector():
-    models = (blank_model(spaces.Box(0, 1, (size,)), spaces.Discrete(2)) for size in (32, 33))
+    models = (blank_model(spaces.Box(0, 1, (size,)), spaces.Discrete(2)) for size in (20, 21))
     assert [EmbeddedShield(m, m.blueprint.rules).describe().settings["horizon"] for m in models] == [15, 6]
