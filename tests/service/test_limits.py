@@ -1,4 +1,5 @@
 import socket
+import time
 from contextlib import ExitStack, suppress
 
 import psutil
@@ -82,11 +83,12 @@ def test_large_bodies_share_one_budget_and_leave_room_for_small_ones(scripted):
     large = encode(QUERY).ljust(MAX_BODY_BYTES)
     with ExitStack() as stack:
 
-        def full_after_one_more():
+        def full_after_one_more(pause):
             stack.enter_context(send_raw(scripted.url, head(len(large)) + large[:-1]))
+            time.sleep(pause)  # If the next body overtakes this one, it is this one that gets refused.
             return post(scripted.url, large).status == 503
 
-        assert any(full_after_one_more() for _ in range(20))
+        assert any(full_after_one_more(0.02 * held) for held in range(20))
         assert post(scripted.url, QUERY).status == 200
     eventually(lambda: post(scripted.url, large).status == 200)
 
