@@ -16,7 +16,9 @@ from shield_server.check.automata import Automata
 from shield_server.check.settings import CheckSettings
 from shield_server.check.stopping import StoppingRule
 from shield_server.model.neural import Blueprint
-from shield_server.model.readings import Normalisation
+from shield_server.model.observations import Observations
+from shield_server.model.readings import Normalisation, is_wide
+from shield_server.model.scans import find_scans
 from shield_server.model.sizes import SIZES, Size
 
 _MAX_ATOMS = 64
@@ -48,7 +50,9 @@ def atoms(rules: RuleSet, replay: Replay) -> tuple[str, ...]:
 
 
 def blueprint(spaces: HasSpaces, rules: RuleSet, size: Size, replay: Replay) -> Blueprint:
-    normalisation = Normalisation.of(replay["vector"], replay["first"])
+    layout = Observations(spaces.observation_space)
+    scans = find_scans(replay["vector"], *layout.bounds) if is_wide(layout) else ()
+    normalisation = Normalisation.of(replay["vector"], replay["first"], scans)
     return Blueprint(
         spaces.observation_space, spaces.action_space, rules, atoms(rules, replay), size, normalisation
     )

@@ -58,7 +58,7 @@ class Blueprint:
             RuleSet.from_json(data["rules"]),
             tuple(data["atoms"]),
             Size(**data["size"]),
-            Normalisation(**{name: tuple(values) for name, values in data["normalisation"].items()}),
+            Normalisation.from_json(data["normalisation"]),
         )
 
 
@@ -79,8 +79,9 @@ class NeuralModel(Model):
             self.foresight = _WIDE_FORESIGHT
         self.two_hot = TwoHot()
         self.event_head = mlp(self.rssm.feature_size, 2 * rules.letters, size, gain=SHARP)
-        self.fence = Fence(rules, self.observations.vector_size)
-        self.coverage = Coverage(self.observations.vector_size, self.rssm.readings.code_size)
+        self.fence = Fence(rules, self.rssm.readings.vector_size)
+        self.fenced = self.observations.vector_size > 0 and not self.rssm.readings.wide  # Blur would cross it.
+        self.coverage = Coverage(self.rssm.readings.vector_size, self.rssm.readings.code_size)
         self.register_buffer("usual_surprise", torch.tensor(1e9))
         self.outcome_head = mlp(self.rssm.feature_size, TwoHot.BINS + len(blueprint.atoms), size)
         self._temporal = rules.temporal
@@ -119,7 +120,7 @@ class NeuralModel(Model):
 
     def events(self, features: Tensor) -> Events:
         letters, continues = self.event_logits(features)
-        if self.observations.vector_size and not self.rssm.readings.wide:  # Blur would cross a fence.
+        if self.fenced:
             letters = letters + self.fence(self.rssm.vector(features))
         return Events(letters.softmax(-1), continues.sigmoid())
 

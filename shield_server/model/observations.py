@@ -93,6 +93,16 @@ class Observations:
             np.zeros((self.channels, IMAGE_SIDE, IMAGE_SIDE), np.uint8),
         )
 
+    @property
+    def bounds(self) -> tuple[np.ndarray, np.ndarray]:
+        """The lowest and the highest vector."""
+        boxes: list[Any] = [leaf for leaf in leaves(self.space) if _kind(leaf) == "vector"]
+        low, high = (
+            np.concatenate([[], *(getattr(box, end) for box in boxes)], axis=None, dtype=np.float32)
+            for end in ("low", "high")
+        )
+        return low, high
+
     def pack(self, value: Any) -> Observation[np.ndarray]:
         """Flatten a value that conforms to the space."""
         values = leaf_values(self.space, value)

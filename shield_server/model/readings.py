@@ -5,6 +5,7 @@ it, so the state keeps them: the real ones while observing, sampled ones while i
 """
 
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 import torch
@@ -13,6 +14,7 @@ from torch import Tensor, nn
 from shield_server.model.actions import Actions
 from shield_server.model.observations import Observation, Observations
 from shield_server.model.sampling import Categoricals, NoiseBank
+from shield_server.model.scans import Digest, Scan
 from shield_server.model.support import Support
 
 _MIN_SPREAD = 0.01
@@ -21,26 +23,36 @@ _MOST_INDEPENDENT = 20
 
 @dataclass(frozen=True)
 class Normalisation:
-    """Readings are (vector − mean) / scale. `change` is a reading's usual change in one step."""
+    """Readings are (digested vector − mean) / scale. `change` is a reading's usual change in one step."""
 
     mean: tuple[float, ...]
     scale: tuple[float, ...]
     change: tuple[float, ...]
+    scans: tuple[Scan, ...] = ()
 
     @classmethod
     def identity(cls, size: int) -> "Normalisation":
         return cls((0.0,) * size, (1.0,) * size, (1.0,) * size)
 
     @classmethod
-    def of(cls, vectors: np.ndarray, first: np.ndarray) -> "Normalisation":
+    def of(cls, vectors: np.ndarray, first: np.ndarray, scans: tuple[Scan, ...] = ()) -> "Normalisation":
         """From consecutive vectors (N, F), where `first` (N,) marks the starts of episodes."""
-        vectors = vectors.astype(np.float64)
+        vectors = Digest(scans)(torch.from_numpy(vectors)).double().numpy()
         mean = vectors.mean(0)
         scale = np.maximum(vectors.std(0), np.ptp(vectors, axis=0) / 10)
         scale = np.where(scale > 1e-6 * np.abs(mean) + 1e-30, scale, np.maximum(np.abs(mean), 1))
         changes = np.diff(vectors, axis=0)[~first[1:]] / scale
         change = np.maximum(np.sqrt(np.square(changes).mean(0)), np.abs(changes).max(0) / 20).clip(1e-3)
-        return cls(*(tuple(part.tolist()) for part in (mean, scale, change)))
+        return cls(tuple(mean.tolist()), tuple(scale.tolist()), tuple(change.tolist()), scans)
+
+    @classmethod
+    def from_json(cls, data: dict[str, Any]) -> "Normalisation":
+        scans = tuple(Scan(*scan) for scan in data.get("scans", ()))
+        return cls(tuple(data["mean"]), tuple(data["scale"]), tuple(data["change"]), scans)
+
+
+def is_wide(observations: Observations) -> bool:
+    return observations.vector_size > _MOST_INDEPENDENT
 
 
 def huber(error: Tensor, bend: float) -> Tensor:
@@ -63,12 +75,13 @@ class Readings(nn.Module):
 
     def __init__(self, observations: Observations, actions: Actions, normalisation: Normalisation) -> None:
         super().__init__()
-        self.vector_size = observations.vector_size
+        self.digest = Digest(normalisation.scans)
+        self.vector_size = self.digest(torch.from_numpy(observations.blank.vector)).numel()
         self.codes = Categoricals(observations.classes) if observations.classes else None
         self.support = Support.of(self.codes, actions.choices)
         self.code_size = self.codes.size if self.codes else 0
         self.size = self.vector_size + self.code_size
-        self.wide = self.vector_size > _MOST_INDEPENDENT
+        self.wide = is_wide(observations)
         self._vector_outputs = self.vector_size * (1 if self.wide else 2)
         self.outputs = self._vector_outputs + self.code_size
         for name in ("mean", "scale", "change"):
@@ -77,7 +90,7 @@ class Readings(nn.Module):
         self.code_noise = NoiseBank(gumbel=self.code_size) if self.codes else None
 
     def scaled(self, vector: Tensor) -> Tensor:
-        return (vector - self.mean) / self.scale
+        return (self.digest(vector) - self.mean) / self.scale
 
     def encode(self, observation: Observation[Tensor]) -> Tensor:
         vector = self.scaled(observation.vector)

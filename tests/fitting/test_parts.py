@@ -56,7 +56,8 @@ def test_weighted_windows_keep_the_true_rate_of_violations():
             **flags,
             **actions,
         )
-    windows = Windows(replay, model.blueprint, Automata(model.blueprint.rules), 8, torch.device("cpu"))
+    scaled = model.rssm.readings.scaled(torch.from_numpy(replay["vector"]))
+    windows = Windows(replay, scaled, model.blueprint, Automata(model.blueprint.rules), 8)
     batch = windows.sample(50_000, rng)
     from_calm = batch.weight[1:] * (batch.observation.codes[:-1, :, 0] == 0)
     rate = (from_calm * batch.atoms[1:, :, 0]).sum() / from_calm.sum()

@@ -22,6 +22,7 @@ from shield_server.model.sizes import SIZES, Size
 from shield_server.runtime import has_bfloat16
 
 _UPDATES_PER_POOL = 100
+_CACHED_ROWS = 2**12
 CRITIC_HEAD_START = 60
 _CALIBRATION_BATCHES, _SPARE_NATS = 16, 1.0
 
@@ -92,26 +93,25 @@ class Learner:
 
     def study(self, replay: Replay) -> None:
         """Learn from the replay as it stands now."""
-        self._windows, self._long_windows = (
-            Windows(replay, self.model.blueprint, self.automata, length, self.device)
-            for length in (self.shape.length, 2 * self.shape.length)
-        )
+        vectors = torch.from_numpy(replay["vector"]).split(_CACHED_ROWS)
+        scaled = torch.cat([self.model.rssm.readings.scaled(part.to(self.device)) for part in vectors])
+        self._windows = Windows(replay, scaled, self.model.blueprint, self.automata, self.shape.length)
+        self._long_windows = self._windows.of_length(2 * self.shape.length)
         self._pool_age = _UPDATES_PER_POOL
-        self._count(replay)
+        self._count(replay, scaled)
         team.copy_from_leader(self.model.buffers())
 
-    def _count(self, replay: Replay) -> None:
+    def _count(self, replay: Replay, scaled: Tensor) -> None:
         """The parts of the model that are read off the data, with no gradient."""
         arrivals, readings = np.flatnonzero(~replay["first"]), self.model.rssm.readings
 
         def column(array: np.ndarray, back: int = 0) -> Tensor:
             return torch.from_numpy(array[arrivals - back]).to(self.device)
 
-        letters = column(replay.letters(self.model.blueprint.rules))
-        self.model.fence.place(readings.scaled(column(replay["vector"])), letters)
-        vectors, codes = (torch.from_numpy(replay[name]).to(self.device) for name in ("vector", "codes"))
-        positions = codes + readings.codes.starts if readings.codes else codes
-        self.model.coverage.place(readings.scaled(vectors), positions)
+        if self.model.fenced:
+            self.model.fence.place(scaled[arrivals], column(replay.letters(self.model.blueprint.rules)))
+        codes = torch.from_numpy(replay["codes"]).to(self.device)
+        self.model.coverage.place(scaled, codes + readings.codes.starts if readings.codes else codes)
         if readings.support:
             before, after = (column(replay["codes"], back) for back in (1, 0))
             readings.support.count(before, column(replay["executed"], 1), after)

@@ -136,5 +136,6 @@ def follow(
 
 def _outgrown(model: NeuralModel, replay: Replay) -> bool:
     """Whether the readings now vary so much more that the model's units no longer suit them."""
-    now = Normalisation.of(replay["vector"], replay["first"])
-    return bool((np.array(now.scale) > _OUTGROWN * np.array(model.blueprint.normalisation.scale)).any())
+    then = model.blueprint.normalisation
+    now = Normalisation.of(replay["vector"], replay["first"], then.scans)
+    return bool((np.array(now.scale) > _OUTGROWN * np.array(then.scale)).any())
