@@ -117,7 +117,9 @@ class Hindsight:
         parts = [vectors * readings.scale + readings.mean]
         if readings.codes:
             parts.append(codes.unflatten(-1, (readings.codes.count, -1)).argmax(-1))
-        real = np.concatenate([readings.digest(torch.from_numpy(episode["vector"][rows])), episode["codes"][rows]], 1)
+        real = np.concatenate(
+            [readings.digest(torch.from_numpy(episode["vector"][rows])), episode["codes"][rows]], 1
+        )
         moved = np.ptp(real, axis=0) / np.append(readings.scale, np.ones(episode["codes"].shape[1]))
         shown = np.sort(np.argsort(-moved)[:_SHOWN])
         return {"real": real[:, shown], "imagined": torch.cat(parts, -1).numpy()[..., shown], "shown": shown}

@@ -21,7 +21,7 @@ from shield_server.baselines.latent import LatentShield
 from shield_server.bundle import save_bundle
 from shield_server.check.engine import Engine
 from shield_server.check.scoring import Beliefs
-from shield_server.check.settings import CheckSettings
+from shield_server.check.settings import MAX_HORIZON, CheckSettings
 from shield_server.model.neural import Blueprint, NeuralModel
 from shield_server.model.observations import Observation
 from shield_server.runtime import Runtime, has_bfloat16
@@ -98,6 +98,10 @@ class Dreamer(Trainee):
             self._task.critics.follow()
         return losses
 
+    def rescale(self, blueprint: Blueprint) -> None:
+        self.model.blueprint = blueprint
+        self.model.rssm.readings.rescale(blueprint.normalisation)
+
     def state(self) -> dict[str, Any]:
         parts = {"learner": self.learner.state(), "optimiser": self._optimiser.state()}
         return parts | {"networks": self._own.state_dict(), "ranges": self._task.ranges}
@@ -132,7 +136,7 @@ class Ambs(Dreamer):
     """The policy acts through each whole trace, and its own critics judge the end."""
 
     with_critics = True
-    CHECK = CheckSettings(agent_steps=15, forecast=False)
+    CHECK = CheckSettings(agent_steps=MAX_HORIZON, forecast=False)
 
     def __init__(
         self, blueprint: Blueprint, settings: TrainSettings, device: torch.device, seed: int
