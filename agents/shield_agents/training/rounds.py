@@ -119,7 +119,8 @@ class Training:
 
     def _rescale(self) -> None:
         """The first random steps show only a corner of the task, so the units follow the data for a while."""
-        assert self.trainee and self._blueprint
+        assert self.trainee
+        assert self._blueprint
         replay, scans = self._crew.replay, self._blueprint.normalisation.scans
         normalisation = team.gather(Normalisation.of(replay["vector"], replay["first"], scans))[0]
         self._blueprint = replace(self._blueprint, normalisation=normalisation)

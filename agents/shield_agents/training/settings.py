@@ -40,7 +40,7 @@ class TrainSettings:
     envs: int = _setting(4, "environments in each process", high=1024)
     prefill: int = _setting(100, "random steps at the start")
     first_updates: int = _setting(200, "updates before the policy first acts; twice as many follow soon")
-    steps_per_update: int = _setting(10, "environment steps for each update of the model")
+    steps_per_update: int = _setting(20, "environment steps for each update of the model")
     replay_size: int = _setting(200_000, "steps kept in each process", low=1000)
     size: str = _setting("auto", "tiny, small, medium, or DreamerV3's XS, S, M, L or XL")
     discount: float = _setting(0.99, "of reward and of cost", low=0.1, high=0.9999)
