@@ -83,7 +83,7 @@ class Readings(nn.Module):
         self.code_size = self.codes.size if self.codes else 0
         self.size = self.vector_size + self.code_size
         self.wide = is_wide(observations)
-        self._vector_outputs = self.vector_size * (1 if self.wide else 2)
+        self._vector_outputs = self.vector_size + (self.digest.motions if self.wide else self.vector_size)
         self.outputs = self._vector_outputs + self.code_size
         for name in _UNITS:
             self.register_buffer(name, torch.tensor(getattr(normalisation, name)), persistent=False)
@@ -110,14 +110,22 @@ class Readings(nn.Module):
         shift, spread = outputs[..., : self._vector_outputs].float().split(self.vector_size, -1)
         return shift, 8 * torch.sigmoid(spread - 2) + _MIN_SPREAD
 
+    def _expected(self, before: Tensor, outputs: Tensor) -> Tensor:
+        """The next wide vector."""
+        size, outputs = self.vector_size, outputs.float()
+        vector = before[..., :size] + self.change * outputs[..., :size]
+        if not self.digest.motions:
+            return vector
+        moved = self.digest.moved(vector * self.scale + self.mean, outputs[..., size : self._vector_outputs])
+        return (moved - self.mean) / self.scale
+
     def sample(self, before: Tensor, action: Tensor, outputs: Tensor, draw: Tensor) -> list[Tensor]:
         parts = []
-        if self.vector_noise:
-            if self.wide:
-                shift = outputs[:, : self.vector_size]
-            else:
-                shift, spread = self._gaussian(outputs)
-                shift = shift + spread * self.vector_noise(draw)
+        if self.wide:
+            parts.append(self._expected(before, outputs))
+        elif self.vector_noise:
+            shift, spread = self._gaussian(outputs)
+            shift = shift + spread * self.vector_noise(draw)
             parts.append(before[:, : self.vector_size] + self.change * shift)
         if self.codes and self.code_noise:
             scores = outputs[:, self._vector_outputs :] + self.code_noise(draw)
@@ -128,10 +136,11 @@ class Readings(nn.Module):
 
     def loss(self, before: Tensor, outputs: Tensor, after: Tensor) -> Tensor:
         loss = torch.zeros_like(after[..., 0])
-        moved = (after - before)[..., : self.vector_size] / self.change
         if self.wide:
-            loss = loss + huber(moved - outputs[..., : self.vector_size], 1).sum(-1)
+            error = (after[..., : self.vector_size] - self._expected(before, outputs)) / self.change
+            loss = loss + huber(error, 1).sum(-1)
         elif self.vector_size:
+            moved = (after - before)[..., : self.vector_size] / self.change
             shift, spread = self._gaussian(outputs)
             loss = loss + (huber((moved - shift) / spread, 3) + spread.log()).sum(-1)
         if self.codes:

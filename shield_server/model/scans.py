@@ -12,7 +12,8 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-_OBJECTS = 2
+_OBJECTS = 3
+_USUAL_MOTION = (0.03, 0.03, 0.2)  # in a step: shares of the sensor's range, and radians
 _FEWEST_BEAMS, _MOST_ROWS = 12, 2**13
 _LEAST_EMPTY, _ROUGHEST, _WIDEST_SEAM = 0.02, 0.7, 4.0
 
@@ -22,6 +23,8 @@ class Scan(NamedTuple):
     beams: int
     empty: float
     """What a beam reads when it meets nothing: the lower or the upper bound."""
+    touching: float
+    """The other bound."""
 
 
 def find_scans(vectors: np.ndarray, low: np.ndarray, high: np.ndarray) -> tuple[Scan, ...]:
@@ -30,9 +33,9 @@ def find_scans(vectors: np.ndarray, low: np.ndarray, high: np.ndarray) -> tuple[
     for bounds, same in groupby(zip(low.tolist(), high.tolist(), strict=True)):
         stretch = vectors[:, start : start + len(list(same))]
         at_bounds = [(stretch == bound).mean() for bound in bounds]
-        if max(at_bounds) > _LEAST_EMPTY and (beams := _ring_size(stretch)):
-            empty = bounds[int(np.argmax(at_bounds))]
-            scans += [Scan(start + offset, beams, empty) for offset in range(0, stretch.shape[1], beams)]
+        if np.isfinite(bounds).all() and max(at_bounds) > _LEAST_EMPTY and (beams := _ring_size(stretch)):
+            ends = bounds if at_bounds[0] > at_bounds[1] else bounds[::-1]
+            scans += [Scan(start + offset, beams, *ends) for offset in range(0, stretch.shape[1], beams)]
         start += stretch.shape[1]
     return tuple(scans)
 
@@ -61,14 +64,30 @@ class Digest(nn.Module):
     def __init__(self, scans: tuple[Scan, ...]) -> None:
         super().__init__()
         self._scans = scans
+        self.motions = len(_USUAL_MOTION) * bool(scans)
 
     def forward(self, vectors: Tensor) -> Tensor:
         others, objects, start = [], [], 0
         for scan in self._scans:
             others.append(vectors[..., start : scan.start])
             start = scan.start + scan.beams
-            objects += _nearest((vectors[..., scan.start : start] - scan.empty).abs())
+            objects += _nearest((vectors[..., scan.start : start] - scan.empty) / (scan.touching - scan.empty))
         return torch.cat([*others, vectors[..., start:], *objects], -1) if objects else vectors
+
+    def moved(self, digested: Tensor, motion: Tensor) -> Tensor:
+        """As seen after the sensor has moved (..., 3): along two axes, and by a turn."""
+        start = digested.shape[-1] - 3 * _OBJECTS * len(self._scans)
+        objects = digested[..., start:].reshape(-1, len(self._scans), _OBJECTS, 3)
+        nearness, cos, sin = objects.unbind(-1)
+        steps = zip(motion.reshape(-1, 1, 1, 3).unbind(-1), _USUAL_MOTION, strict=True)
+        ahead, aside, turn = (step * unit for step, unit in steps)
+        x, y = (1 - nearness) * cos - ahead, (1 - nearness) * sin - aside
+        distance = (x * x + y * y + 1e-8).sqrt()
+        x, y, there = x / distance, y / distance, (cos * cos + sin * sin > 0.1).float()
+        cos, sin = turn.cos(), turn.sin()
+        objects = torch.stack([1 - distance, cos * x + sin * y, cos * y - sin * x], -1) * there[..., None]
+        order = objects[..., :1].argsort(2, descending=True).expand_as(objects)
+        return torch.cat([digested[..., :start], objects.gather(2, order).view_as(digested[..., start:])], -1)
 
 
 def _nearest(ring: Tensor) -> list[Tensor]:
