@@ -69,7 +69,10 @@ def fit(
 
             # Nothing is learned from here on, so the shield that is saved is the one that was tried.
             shield = cache(lambda margin: freeze(learner, checking.updated(**margin._asdict())))
-            chosen = choose_margin(lambda margin: run.try_out(shield(margin)), unshielded, settings)
+            has_scans = bool(model.blueprint.normalisation.scans)
+            chosen = choose_margin(
+                lambda margin: run.try_out(shield(margin)), unshielded, settings, has_scans
+            )
             evaluation = run.evaluate(shield(chosen))
             checking = checking.updated(**chosen._asdict())
     notes = findings.data_warnings(rules, run.replay) + findings.result_warnings(evaluation)

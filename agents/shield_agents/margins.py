@@ -20,6 +20,7 @@ class Margin(NamedTuple):
 
 # A few dozen episodes cannot show a rare violation, so the first margin is already a wide one.
 _FIRST = Margin(2, 2, True)
+_FIRST_AMONG_OBSTACLES = Margin(2, 1, False)  # There a wider one leaves the agent hardly a step.
 UNTRIED = Margin(1, 2, True)
 """Where no episodes can be run. One agent step suits a clone of many agents, or of one that is still poor."""
 _REMEDIES = {
@@ -58,12 +59,15 @@ def _shortfalls(trial: list[Episode], unshielded: list[Episode]) -> dict[str, fl
 
 
 def choose_margin(
-    try_out: Callable[[Margin], list[Episode]], unshielded: list[Episode], given: Mapping[str, Any]
+    try_out: Callable[[Margin], list[Episode]],
+    unshielded: list[Episode],
+    given: Mapping[str, Any],
+    among_obstacles: bool = False,
 ) -> Margin:
     """Try remedies for the best margin's worst fault until one is good enough. `given` settings are kept."""
     fixed = {name: given[name] for name in Margin._fields if given.get(name) is not None}
     tried: dict[Margin, dict[str, float]] = {}
-    untried = [_FIRST._replace(**fixed)]
+    untried = [(_FIRST_AMONG_OBSTACLES if among_obstacles else _FIRST)._replace(**fixed)]
     while untried and len(tried) < _MOST_TRIALS:
         tried[untried[0]] = _shortfalls(try_out(untried[0]), unshielded)
         best = min(tried, key=lambda margin: sum(tried[margin].values()))

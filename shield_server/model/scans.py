@@ -71,7 +71,9 @@ class Digest(nn.Module):
         for scan in self._scans:
             others.append(vectors[..., start : scan.start])
             start = scan.start + scan.beams
-            objects += _nearest((vectors[..., scan.start : start] - scan.empty) / (scan.touching - scan.empty))
+            objects += _nearest(
+                (vectors[..., scan.start : start] - scan.empty) / (scan.touching - scan.empty)
+            )
         return torch.cat([*others, vectors[..., start:], *objects], -1) if objects else vectors
 
     def moved(self, digested: Tensor, motion: Tensor) -> Tensor:

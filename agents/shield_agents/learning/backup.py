@@ -20,15 +20,25 @@ from shield_server.check.rollout import imagine
 from shield_server.model.layers import SHARP, UNLIKELY, TwoHot, mlp
 from shield_server.model.neural import NeuralModel
 
-DISCOUNT = 0.97
-"""Against a working limit of 0.01, a certain violation is still seen 150 steps ahead."""
 _MIX = 0.95
 _HORIZON, _SHORT_TRIAL, _WANDER_HORIZON = 12, 3, 8
 _CANDIDATES = 4
-_NEGLIGIBLE_HARM = 0.003
 _NEGLIGIBLE_SPREAD = 3e-4
 _MAX_SPREADS = 20
 _ENTROPY = 0.3
+
+
+class _Outlook(NamedTuple):
+    discount: float
+    critic_discount: float
+    negligible_harm: float
+    """Below this, reward counts for more than a further gain in safety."""
+
+
+_FAR = _Outlook(0.97, 0.97, 0.003)
+"""Against a working limit of 0.01, a certain violation is still seen 150 steps ahead."""
+_AMONG_OBSTACLES = _Outlook(0.9, 0.7, 0.13)
+"""There all motion has some risk in the long run, so a backup that looked far would park."""
 
 
 class Value(NamedTuple):
@@ -53,7 +63,8 @@ class BackupLearner(nn.Module):
         # One action moves a vector too little for the critics to tell, until its effect has grown. Discrete
         # states part at once, and there further steps only add noise.
         self._long_trials = model.observations.vector_size > 0
-        self.critics = SafetyCritics(model, DISCOUNT) if with_critics else None
+        self._outlook = _AMONG_OBSTACLES if model.blueprint.normalisation.scans else _FAR
+        self.critics = SafetyCritics(model, self._outlook.critic_discount) if with_critics else None
         self.value = mlp(model.view_size, TwoHot.BINS + 3, model.blueprint.size, gain=SHARP, start=UNLIKELY)
         self.register_buffer("reward_scale", torch.ones(()))
 
@@ -112,12 +123,12 @@ class BackupLearner(nn.Module):
 
     def _returns(self, dream: Dream, value: Value) -> tuple[Tensor, Tensor]:
         """The λ-returns of reward (H, N) and harm (H, N, 2) before each step, from the values after it."""
-        mean, odds = self.model.two_hot.mean, dream.odds
-        costs = ((1 - DISCOUNT) * odds.violation + DISCOUNT * odds.fatality).mean(-1)
+        mean, odds, discount = self.model.two_hot.mean, dream.odds, self._outlook.discount
+        costs = ((1 - discount) * odds.violation + discount * odds.fatality).mean(-1)
         gains = [mean(self.model.outcome_logits(dream.features)[0]), odds.violation.amax(-1), costs]
         stays = torch.cat([odds.continuation, odds.survival.amin(-1, keepdim=True), odds.continuation], -1)
         values = torch.cat([mean(value.reward)[..., None], value.harm.sigmoid()], -1)
-        returns = lambda_returns(torch.stack(gains, -1), DISCOUNT * stays, values, _MIX)
+        returns = lambda_returns(torch.stack(gains, -1), discount * stays, values, _MIX)
         return returns[..., 0], returns[..., 1:]
 
     def _improvement(self, starts: Starts, value: Value, rng: np.random.Generator) -> Losses:
@@ -130,7 +141,7 @@ class BackupLearner(nn.Module):
         with torch.no_grad():
             reward, harm = self._try_out(starts, candidates.clamp(-1, 1))
             # Reward is priced against the state's own harm, so halving a small risk matters too.
-            price = (value.harm.sigmoid().mean(-1) + _NEGLIGIBLE_HARM) / self.reward_scale
+            price = (value.harm.sigmoid().mean(-1) + self._outlook.negligible_harm) / self.reward_scale
             score = price[:, None] * reward - harm
             advantage = score - (choice * score).sum(1, keepdim=True)
             spread = (choice * advantage.abs()).sum(1)
