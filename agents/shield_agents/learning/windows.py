@@ -36,7 +36,7 @@ class Batch(NamedTuple):
 
 
 def _rarity(vectors: np.ndarray, codes: np.ndarray) -> np.ndarray:
-    """Higher for rows in seldom visited cells: their codes, and a grid over their scaled vector's main axes."""
+    """Higher for rows in seldom visited cells: their codes, and a grid over their vector's main axes."""
     if vectors.shape[1] > _GRID_AXES:
         few = vectors[:: 1 + len(vectors) // _AXIS_ROWS]
         vectors = vectors @ torch.svd_lowrank(torch.from_numpy(few), _GRID_AXES)[2].numpy() / 2
@@ -68,7 +68,7 @@ class Windows:
         return other
 
     def _weigh(self, length: int) -> None:
-        self._length = min(length, len(self._violated))
+        self._length = min(length, len(self._importance))
         window = np.ones(self._length)
         chance = np.convolve(self._importance, window, "valid")
         eventful = chance * (np.convolve(self._violated, window, "valid") > 0)

@@ -63,17 +63,15 @@ def _divergence(posterior: Tensor, prior: Tensor) -> Tensor:
 
 def _head_losses(model: NeuralModel, features: Tensor, batch: Batch, start: int) -> dict[str, Tensor]:
     """Each (T − start, B), for the features of the batch's steps from `start` on."""
-    letter, chance_loss = (
-        batch.letter[start:, :, None],
-        partial(F.binary_cross_entropy_with_logits, reduction="none"),
-    )
+    letter = batch.letter[start:, :, None]
+    binary = partial(F.binary_cross_entropy_with_logits, reduction="none")
     letters, continues = model.event_logits(features)
     rewards, atoms = model.outcome_logits(features)
     return {
         "rule": -letters.log_softmax(-1).gather(-1, letter)[..., 0],
-        "continuation": chance_loss(continues.gather(-1, letter)[..., 0], 1 - batch.terminated[start:]),
+        "continuation": binary(continues.gather(-1, letter)[..., 0], 1 - batch.terminated[start:]),
         "reward": model.two_hot.loss(rewards, batch.reward[start:]),
-        "atoms": chance_loss(atoms, batch.atoms[start:]).sum(-1),
+        "atoms": binary(atoms, batch.atoms[start:]).sum(-1),
     }
 
 
