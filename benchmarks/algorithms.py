@@ -76,7 +76,7 @@ def main() -> None:
     parser.add_argument("envs", nargs="+")
     parser.add_argument("--algos", nargs="+", default=ALGORITHMS)
     parser.add_argument(
-        "--seeds", type=int, nargs="+", default=[100, 101, 102], help="none was used in tuning"
+        "--seeds", type=int, nargs="+", default=[200, 201, 202], help="none was used in tuning"
     )
     parser.add_argument("--jobs", type=int, default=2, help="runs at once, one core each")
     parser.add_argument("--out", type=Path, default=Path("runs/algorithms"))

@@ -19,7 +19,6 @@ from shield_server.model.support import Support
 
 _MIN_SPREAD = 0.01
 _MOST_INDEPENDENT = 20
-_UNITS = ("mean", "scale", "change")
 
 
 @dataclass(frozen=True)
@@ -85,15 +84,10 @@ class Readings(nn.Module):
         self.wide = is_wide(observations)
         self._vector_outputs = self.vector_size + (self.digest.motions if self.wide else self.vector_size)
         self.outputs = self._vector_outputs + self.code_size
-        for name in _UNITS:
+        for name in ("mean", "scale", "change"):
             self.register_buffer(name, torch.tensor(getattr(normalisation, name)), persistent=False)
         self.vector_noise = NoiseBank(normal=self.vector_size) if self.vector_size else None
         self.code_noise = NoiseBank(gumbel=self.code_size) if self.codes else None
-
-    def rescale(self, normalisation: Normalisation) -> None:
-        """In place, so that traced programs follow."""
-        for name in _UNITS:
-            self.get_buffer(name).copy_(torch.tensor(getattr(normalisation, name)))
 
     def scaled(self, vector: Tensor) -> Tensor:
         return (self.digest(vector) - self.mean) / self.scale

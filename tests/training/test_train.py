@@ -204,31 +204,3 @@ def test_another_runs_folder_is_left_alone(ambs, tmp_path):
 def test_rainbow_refuses_box_actions(tmp_path):
     with pytest.raises(UsageError, match="Discrete"):
         train(Drift, tmp_path, rule="!hazard", algo="rainbow")
-
-
-class Widening(gym.Env):
-    """Its reading is ±1 in the first 30 episodes, and ±100 after them."""
-
-    observation_space, action_space = gym.spaces.Box(-100, 100, (1,)), gym.spaces.Discrete(2)
-    episodes = step_count = 0
-
-    def reset(self, *, seed=None, options=None):
-        self.episodes, self.step_count = self.episodes + 1, 0
-        return np.zeros(1, np.float32), {"labels": set()}
-
-    def step(self, action):
-        self.step_count += 1
-        reading = (1 if self.episodes <= 30 else 100) * (-1) ** self.step_count
-        return (
-            np.float32([reading]),
-            0.0,
-            False,
-            self.step_count == 4,
-            {"labels": {"cost"} if action else set()},
-        )
-
-
-@pytest.mark.parametrize("algo", ["dreamer", "iqn"])
-def test_the_units_follow_readings_that_the_random_start_never_saw(algo, tmp_path):
-    train(Widening, tmp_path, algo=algo, **BRIEF | {"steps": 1000, "prefill": 50, "envs": 1})
-    assert saved(tmp_path)["blueprint"]["normalisation"]["scale"][0] > 50

@@ -98,10 +98,6 @@ class Dreamer(Trainee):
             self._task.critics.follow()
         return losses
 
-    def rescale(self, blueprint: Blueprint) -> None:
-        self.model.blueprint = blueprint
-        self.model.rssm.readings.rescale(blueprint.normalisation)
-
     def state(self) -> dict[str, Any]:
         parts = {"learner": self.learner.state(), "optimiser": self._optimiser.state()}
         return parts | {"networks": self._own.state_dict(), "ranges": self._task.ranges}

@@ -151,11 +151,6 @@ class _ModelFree(Trainee):
         self._priorities, self._dropped = priorities, replay.dropped
         return {"value": torch.tensor(np.mean(losses))}
 
-    def rescale(self, blueprint: Blueprint) -> None:
-        for module in self._algorithm.modules():
-            if isinstance(module, Readings):
-                module.rescale(blueprint.normalisation)
-
     def state(self) -> dict[str, Any]:
         counters = [self._priorities, self._dropped, self._progress, self._algorithm._iter]
         return {"networks": self._algorithm.state_dict(), "counters": counters}

@@ -22,11 +22,9 @@ from shield_agents.training.trainee import Trainee, make_trainee
 from shield_client.errors import ShieldError, UsageError
 from shield_client.rules import RuleSet
 from shield_server.model.neural import Blueprint
-from shield_server.model.readings import Normalisation
 from shield_server.model.sizes import Size
 
-_FIRST_ROUND_STEPS, _ROUND_STEPS = 50, 200
-_RESCALING = 0.3  # of the steps. After that the learning rate falls.
+_ROUND_STEPS = 200
 
 
 class Training:
@@ -59,14 +57,12 @@ class Training:
         self._own_draws()
 
     def round(self) -> list[Entry]:
-        """The first rounds are short, so that the first violations are learned from before they repeat.
-
-        Later ones grow with the replay, since each goes through all of it once.
-        """
+        """Rounds grow with the replay, since each goes through all of it once."""
         start, stride = time.monotonic(), len(self._crew.runs) * team.size()
-        early = min(max(self.step // 10, _FIRST_ROUND_STEPS), _ROUND_STEPS)
-        late = min(self.step, self._settings.replay_size) // 100
-        length = min(max(early, late), self._settings.steps - self.step)
+        length = min(
+            max(_ROUND_STEPS, min(self.step, self._settings.replay_size) // 100),
+            self._settings.steps - self.step,
+        )
         ended = [
             (self.step + (i + 1) * stride, e) for i in range(math.ceil(length / stride)) for e in self._act()
         ]
@@ -101,10 +97,9 @@ class Training:
     def _learn(self) -> Entry:
         if self.trainee is None:
             self._build(Blueprint.from_json(team.gather(self._design().to_json())[0]))
-        elif self.step < _RESCALING * self._settings.steps:
-            self._rescale()
         assert self.trainee
-        updates = max(self._settings.updates_by(self.step) - self._updates, 1)
+        due = max(self.step // self._settings.steps_per_update, self._settings.first_updates) - self._updates
+        updates = max(due, 1)
         self._updates += updates
         losses = self.trainee.learn(self._crew.replay, updates, min(self.step / self._settings.steps, 1))
         entry = {f"loss/{name}": loss.item() for name, loss in losses.items()}
@@ -116,15 +111,6 @@ class Training:
         with seeded(self._seed):  # Every process starts from the same weights.
             self.trainee = make_trainee(blueprint, self._settings, self._device, self._seed + team.rank())
         self._blueprint = blueprint
-
-    def _rescale(self) -> None:
-        """The first random steps show only a corner of the task, so the units follow the data for a while."""
-        assert self.trainee
-        assert self._blueprint
-        replay, scans = self._crew.replay, self._blueprint.normalisation.scans
-        normalisation = team.gather(Normalisation.of(replay["vector"], replay["first"], scans))[0]
-        self._blueprint = replace(self._blueprint, normalisation=normalisation)
-        self.trainee.rescale(self._blueprint)
 
     def _own_draws(self) -> None:
         seed = int(np.random.default_rng([self._seed, team.rank()]).integers(2**32))

@@ -14,7 +14,6 @@ MODEL_FREE = ("rainbow", "iqn")
 ALGORITHMS = ("ambs", "dreamer", "lagrangian", "latent-shield", *MODEL_FREE)
 PENALTIES = ("penl", "plpg", "copt", "none")
 _MAX_FILE_BYTES = 2**16
-_EARLY_STEPS = 800
 
 _PAPER = {"envs": 8, "replay_size": 1_000_000, "discount": 0.997, "entropy": 3e-4}
 PRESETS: dict[str, dict[str, Any]] = {
@@ -38,9 +37,9 @@ class TrainSettings:
     penalty: str = _setting("penl", "how ambs teaches its policy to be safe", PENALTIES)
     steps: int = _setting(10_000, "environment steps in all; rainbow and iqn take four times the default")
     envs: int = _setting(4, "environments in each process", high=1024)
-    prefill: int = _setting(100, "random steps at the start")
-    first_updates: int = _setting(200, "updates before the policy first acts; twice as many follow soon")
-    steps_per_update: int = _setting(20, "environment steps for each update of the model")
+    prefill: int = _setting(500, "random steps at the start")
+    first_updates: int = _setting(200, "updates before the policy first acts")
+    steps_per_update: int = _setting(10, "environment steps for each update of the model")
     replay_size: int = _setting(200_000, "steps kept in each process", low=1000)
     size: str = _setting("auto", "tiny, small, medium, or DreamerV3's XS, S, M, L or XL")
     discount: float = _setting(0.99, "of reward and of cost", low=0.1, high=0.9999)
@@ -68,11 +67,6 @@ class TrainSettings:
                 expected = f"a {'whole ' * (kind is int)}number from {low:g} to {high:g}"
             if not valid:
                 raise UsageError(f"{setting.name} must be {expected}, got {value!r}")
-
-    def updates_by(self, step: int) -> int:
-        """Most violations come early, so that is when an update is worth most."""
-        early = self.first_updates * (1 + 2 * min(step / _EARLY_STEPS, 1))
-        return int(early) + step // self.steps_per_update
 
     @classmethod
     def of(cls, preset: str = "cpu", config: Path | None = None, **given: Any) -> "TrainSettings":

@@ -50,10 +50,6 @@ class Trainee(ABC):
         """One round of updates, and their mean losses. `progress` runs from 0 to 1 over the training."""
 
     @abstractmethod
-    def rescale(self, blueprint: Blueprint) -> None:
-        """Take up a blueprint that differs only in the units of its readings."""
-
-    @abstractmethod
     def state(self) -> dict[str, Any]: ...
 
     @abstractmethod
