@@ -80,9 +80,8 @@ class NeuralModel(Model):
         self.two_hot = TwoHot()
         self.event_head = mlp(self.rssm.feature_size, 2 * rules.letters, size, gain=SHARP)
         self.fence = Fence(rules, self.rssm.readings.vector_size)
-        self.fenced = (
-            self.observations.vector_size > 0 and not self.rssm.readings.wide
-        )  # Blur would cross it.
+        # A wide vector's blur would cross a fence.
+        self.fenced = self.observations.vector_size > 0 and not self.rssm.readings.wide
         self.coverage = Coverage(self.rssm.readings.vector_size, self.rssm.readings.code_size)
         self.register_buffer("usual_surprise", torch.tensor(1e9))
         self.outcome_head = mlp(self.rssm.feature_size, TwoHot.BINS + len(blueprint.atoms), size)
