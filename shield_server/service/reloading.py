@@ -61,9 +61,11 @@ class Served:
         logs.info("reloaded", "serving a new bundle", model=self.description.model, previous=old.model)
 
     def _adopt(self, shield: Shield) -> None:
-        # A running check keeps its own reference, so the old shield is freed when that check ends.
-        self.shield, self.description = shield, shield.describe()
+        self.description = shield.describe()
         self._metrics.model.info({"model": self.description.model})
+        # Last, so that whoever gets a decision from the new shield also finds it described.
+        # A running check keeps its own reference, so the old shield is freed when that check ends.
+        self.shield = shield
 
 
 def _fingerprint(path: Path) -> frozenset[tuple[str, int, int, int]]:

@@ -12,7 +12,10 @@ from tests.service.scripted import balance
 
 
 def shielded_cartpole(url, **options):
-    return closing(ShieldWrapper(gym.make("CartPole-v1"), url, **{"timeout": PATIENCE} | options))
+    """Its episode is endless, so that every step carries a latent."""
+    return closing(
+        ShieldWrapper(gym.make("CartPole-v1", max_episode_steps=-1), url, **{"timeout": PATIENCE} | options)
+    )
 
 
 class Traffic:
