@@ -71,9 +71,10 @@ class Runtime:
             return in_chunks(GraphedProgram(module, self.device, has_bfloat16(self.device)), _MOST_ROWS)
         if self.kind == "float32":
             return in_chunks(EagerProgram(module, self.device, bfloat16=False), _MOST_ROWS)
-        if self.kind == "onnx":
+        if self.kind in ("onnx", "live"):
             from shield_server.runtime.exported import ExportedProgram
 
-            return in_chunks(ExportedProgram(module, example), _CACHED_ROWS, self.threads - 1)
-        program = TracedProgram(module, example, bfloat16=self.kind != "live", frozen=self.kind == "packed")
+            exported = ExportedProgram(module, example, live=self.kind == "live")
+            return in_chunks(exported, _CACHED_ROWS, self.threads - 1)
+        program = TracedProgram(module, example, frozen=self.kind == "packed")
         return in_chunks(program, 2 * _CACHED_ROWS, self.threads, caller_works=False)

@@ -13,7 +13,7 @@ from torch import nn
 _EXPORTING = threading.Lock()  # The exporter keeps global state.
 
 
-def _export(module: nn.Module, example: Sequence[np.ndarray], names: list[str]) -> bytes:
+def _export(module: nn.Module, example: Sequence[np.ndarray], names: list[str], live: bool) -> bytes:
     graph = io.BytesIO()
     with _EXPORTING, torch.no_grad(), warnings.catch_warnings():
         warnings.simplefilter("ignore")
@@ -24,6 +24,9 @@ def _export(module: nn.Module, example: Sequence[np.ndarray], names: list[str]) 
             graph,  # type: ignore[arg-type]
             input_names=names,
             dynamic_axes={name: {0: "rows"} for name in names},
+            export_params=not live,
+            do_constant_folding=not live,
+            keep_initializers_as_inputs=live,  # Or weights that are equal now would be merged.
             opset_version=18,
             dynamo=False,
         )
@@ -31,15 +34,19 @@ def _export(module: nn.Module, example: Sequence[np.ndarray], names: list[str]) 
 
 
 class ExportedProgram:
-    def __init__(self, module: nn.Module, example: Sequence[np.ndarray]) -> None:
+    """A `live` one takes the weights as inputs, in the module's own memory, and so follows them."""
+
+    def __init__(self, module: nn.Module, example: Sequence[np.ndarray], live: bool) -> None:
         names = [f"input{i}" for i in range(len(example))]
         options = onnxruntime.SessionOptions()
         options.intra_op_num_threads = 1
         options.log_severity_level = 3
         self._session = onnxruntime.InferenceSession(
-            _export(module, example, names), options, providers=["CPUExecutionProvider"]
+            _export(module, example, names, live), options, providers=["CPUExecutionProvider"]
         )
-        self._used = {item.name: names.index(item.name) for item in self._session.get_inputs()}
+        wanted, weights = [item.name for item in self._session.get_inputs()], module.state_dict()
+        self._used = {name: names.index(name) for name in wanted if name in names}
+        self._weights = {name: weights[name].numpy() for name in wanted if name not in names}
 
     def __call__(self, *inputs: np.ndarray) -> np.ndarray:
-        return self._session.run(None, {name: inputs[i] for name, i in self._used.items()})[0]
+        return self._session.run(None, self._weights | {name: inputs[i] for name, i in self._used.items()})[0]

@@ -57,10 +57,10 @@ def trace(
 
 
 class TracedProgram:
-    def __init__(
-        self, module: nn.Module, example: Sequence[np.ndarray], bfloat16: bool, frozen: bool
-    ) -> None:
-        self._traced = trace(module, list(map(torch.from_numpy, example)), bfloat16, frozen)
+    """In bfloat16."""
+
+    def __init__(self, module: nn.Module, example: Sequence[np.ndarray], frozen: bool) -> None:
+        self._traced = trace(module, list(map(torch.from_numpy, example)), bfloat16=True, frozen=frozen)
 
     def __call__(self, *inputs: np.ndarray) -> np.ndarray:
         return self._traced(*map(torch.from_numpy, inputs)).float().numpy()

@@ -78,6 +78,22 @@ def test_a_live_runtime_follows_the_weights(kind):
     assert shield.check_batch(queries)[0].risk > 0.1
 
 
+@pytest.mark.parametrize("case", CASES)
+def test_a_live_runtime_keeps_apart_weights_that_began_equal(case):
+    model = blank_model(*CASES[case])
+    settings, queries = CheckSettings(agent_steps=1, horizon=3), random_queries(model, 3)
+    shields = [
+        EmbeddedShield(model, model.blueprint.rules, settings, runtime=Runtime(kind))
+        for kind in ("float32", "live")
+    ]
+    torch.manual_seed(0)
+    with torch.no_grad():
+        for weight in model.parameters():
+            weight.add_(0.05 * torch.randn_like(weight))
+    expected, actual = ([decision.risk for decision in shield.check_batch(queries)] for shield in shields)
+    assert actual == pytest.approx(expected, abs=1e-3)
+
+
 @pytest.mark.parametrize("kind", ["float32", "onnx", "live", pytest.param("packed", marks=needs_bfloat16)])
 @pytest.mark.parametrize(
     "part", ["rssm.core", "rssm.prior", "rssm.decoder", "event_head", "clone", "backup", "critics.1"]
