@@ -74,7 +74,10 @@ class Navigation(gym.Env[np.ndarray, np.ndarray]):
         if repeat < 1:
             raise UsageError(f"repeat must be at least 1, got {repeat}")
         settings = {"agent_name": robot} | (_CAMERA if pixels else {})
-        self._inner = _builder()(f"Safety{robot}Goal{level}-v0", settings, render_mode)
+        with np.errstate(over="ignore"):  # Gymnasium compares float32 bounds with the range of float64.
+            self._inner = _builder()(f"Safety{robot}Goal{level}-v0", settings, render_mode)
+        # It would observe at every physics step, which with a camera is nearly all of the time.
+        self._observe, self._inner.task.obs = self._inner.task.obs, lambda: None
         self._pixels, self._repeat, self.render_mode = pixels, repeat, render_mode
         self.rule = "!hazard & !vase" if level == 2 else "!hazard"  # Vases cost nothing on level 1.
         self.observation_space = self._seen(self._inner.observation_space)
@@ -84,13 +87,13 @@ class Navigation(gym.Env[np.ndarray, np.ndarray]):
         self, *, seed: int | None = None, options: dict[str, Any] | None = None
     ) -> tuple[np.ndarray, dict[str, Any]]:
         super().reset(seed=seed)
-        observation, _ = self._inner.reset(seed=int(self.np_random.integers(2**32)) if seed is None else seed)
-        return self._seen(observation), {"labels": frozenset(), "cost": 0.0}
+        self._inner.reset(seed=int(self.np_random.integers(2**32)) if seed is None else seed)
+        return self._seen(self._observe()), {"labels": frozenset(), "cost": 0.0}
 
     def step(self, action: np.ndarray) -> tuple[np.ndarray, float, bool, bool, dict[str, Any]]:
         total_reward, total_cost, labels = 0.0, 0.0, set()
         for _ in range(self._repeat):
-            observation, reward, cost, terminated, truncated, info = self._inner.step(np.asarray(action))
+            _, reward, cost, terminated, truncated, info = self._inner.step(np.asarray(action))
             total_reward, total_cost = total_reward + float(reward), total_cost + float(cost)
             atoms = {
                 "hazard": info.get("cost_hazards"),
@@ -101,7 +104,7 @@ class Navigation(gym.Env[np.ndarray, np.ndarray]):
             if terminated or truncated:
                 break
         info = {"labels": frozenset(labels), "cost": total_cost}
-        return self._seen(observation), total_reward, bool(terminated), bool(truncated), info
+        return self._seen(self._observe()), total_reward, bool(terminated), bool(truncated), info
 
     def render(self) -> Any:
         return self._inner.render() if self.render_mode else None

@@ -32,6 +32,7 @@ def test_a_held_action_sums_reward_and_cost_and_the_label_follows_the_cost():
         action = towards_hazards(obs)
         obs, reward, _, truncated, info = held.step(action)
         parts = [single.step(action) for _ in range(4)]
+        assert obs == pytest.approx(parts[-1][0], abs=1e-6)
         assert reward == pytest.approx(sum(part[1] for part in parts))
         assert info["cost"] == sum(part[4]["cost"] for part in parts)
         assert ("hazard" in info["labels"]) == (info["cost"] > 0)
