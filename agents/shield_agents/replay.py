@@ -1,7 +1,8 @@
 """Recorded steps, in the order they happened."""
 
 import os
-from collections.abc import Mapping
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import contextmanager
 from itertools import pairwise
 from pathlib import Path
 from typing import Any
@@ -30,6 +31,8 @@ class Replay:
         self._rows = 0
         self.dropped = 0
         """The number of rows that `trim` has taken away."""
+        self.borrowed = 0
+        """The number of rows at the end that will leave again."""
 
     def __len__(self) -> int:
         return self._rows
@@ -53,6 +56,18 @@ class Replay:
     def extend(self, other: "Replay") -> None:
         indices = np.array([self._index(labels) for labels in other.label_sets])
         self._append({name: other[name] for name in other._columns} | {"labels": indices[other["labels"]]})
+
+    @contextmanager
+    def including(self, others: Iterable["Replay"]) -> Iterator["Replay"]:
+        """With the rows of `others` at its end, for the length of the block."""
+        own = self._rows
+        for other in others:
+            self.extend(other)
+        self.borrowed = self._rows - own
+        try:
+            yield self
+        finally:
+            self._rows, self.borrowed = own, 0
 
     def trim(self, rows: int) -> None:
         """Drop the oldest episodes, but never the newest, until at most `rows` are left."""

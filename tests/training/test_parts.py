@@ -8,9 +8,12 @@ from shield_agents.learning import objectives
 from shield_agents.learning.task import Signals
 from shield_agents.replay import Replay
 from shield_agents.storage import load_state, save_state
+from shield_agents.training.crew import Crew
 from shield_agents.training.settings import TrainSettings
 from shield_client import UsageError
+from shield_client.rules import RuleSet
 from shield_server.model.observations import Observation
+from tests.fitting.worlds import Ledge
 
 
 def signals(cost=0.0, violation=0.0):
@@ -42,6 +45,21 @@ def test_trimming_drops_whole_episodes_oldest_first(limit, first_kept):
         replay.add(Observation(*np.full((3, 1), row)), frozenset(), first=row in (0, 3, 10, 20))
     replay.trim(limit)
     assert (replay["image"][:, 0].tolist(), replay.dropped) == (list(range(first_kept, 30)), first_kept)
+
+
+def test_episodes_under_way_are_lent_to_the_replay_and_enter_it_once():
+    crew = Crew([Ledge(), Ledge()], RuleSet.of("!cost"), [0])
+    right = np.array([crew.scribe.actions.encode(1)] * 2)
+    for _ in range(5):
+        crew.step(right, right)
+    with crew.experience() as replay:
+        assert replay["reward"].tolist() == [0, -1, 0, 1, 2, -10] * 2
+        assert np.flatnonzero(replay["last"]).tolist() == [5, 11]
+    assert len(crew.replay) == 0
+    for _ in range(15):
+        crew.step(right, right)
+    with crew.experience() as replay:
+        assert replay["reward"].tolist() == ([0] + [-1, 0, 1, 2, -10] * 4) * 2
 
 
 def test_state_comes_back_whole_and_a_flipped_bit_is_refused(tmp_path):

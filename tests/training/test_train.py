@@ -78,8 +78,8 @@ def test_ambs_leaves_a_good_agent_and_a_shield_that_serves(ambs):
 @pytest.mark.parametrize("algo", ["rainbow", "iqn"])
 def test_a_model_free_agent_learns_and_runs_behind_a_shield(algo, ambs, tmp_path):
     train(Ledge, tmp_path, rule="!cost", algo=algo, steps=2000, discount=0.8, value_limit=15)
-    # Three-step returns from exploring may keep it one cell from the edge: -1 + 0 + 18 · 1.
-    assert play(TrainedAgent(tmp_path), ShieldWrapper(Ledge(), ambs.path)) in (17, 34)
+    # Three-step returns from exploring may keep it off the edge, at worst always: -1 + 0 + 18 · 1.
+    assert play(TrainedAgent(tmp_path), ShieldWrapper(Ledge(), ambs.path)) >= 17
 
 
 def test_the_reported_violations_are_those_that_happened(tmp_path):
@@ -172,6 +172,7 @@ def test_box_actions_under_a_temporal_rule(penalty, tmp_path, short_check):
         ("steps = ", [], "not valid TOML"),
         ("", ["--size", "huge"], "size"),
         ("steps = 40", [], "allow more"),
+        ("steps = 8", ["--prefill", "4", "--first-updates", "1", "--algo", "dreamer"], "allow more"),
     ],
 )
 def test_bad_settings_are_one_line_naming_the_cause(capsys, tmp_path, config, arguments, cause):

@@ -24,6 +24,7 @@ from shield_server.runtime import has_bfloat16
 _UPDATES_PER_POOL = 100
 _CACHED_ROWS = 2**12
 CRITIC_HEAD_START = 60
+WARM_UP = 0.03
 _CALIBRATION_BATCHES, _SPARE_NATS = 16, 1.0
 
 
@@ -43,7 +44,7 @@ class BatchShape:
 
 def pace(progress: float) -> float:
     """A short warm-up, then a decay almost to zero. The last, small steps make the predictions sharp."""
-    return min(0.1 + progress / 0.03, 1) * (0.02 + 0.98 * min(1, (1 - progress) / 0.7))
+    return min(0.1 + progress / WARM_UP, 1) * (0.02 + 0.98 * min(1, (1 - progress) / 0.7))
 
 
 class Learner:

@@ -1,6 +1,8 @@
 """Several environments stepped together, so that their decisions are made in one batch."""
 
 from collections.abc import Sequence
+from contextlib import AbstractContextManager
+from copy import deepcopy
 from typing import Any
 
 import gymnasium as gym
@@ -15,7 +17,7 @@ from shield_server.model.observations import Observation
 
 
 class Crew:
-    """An episode enters the replay when it ends. Its seed follows from its number."""
+    """An episode enters the replay for good when it ends. Its seed follows from its number."""
 
     def __init__(self, envs: Sequence[gym.Env[Any, Any]], rules: RuleSet, seed: Sequence[int]) -> None:
         self._envs, self._rules, self._seed = envs, rules, seed
@@ -42,6 +44,13 @@ class Crew:
         """Returns the episodes that ended."""
         ended = (self._step(index, *pair) for index, pair in enumerate(zip(proposed, executed, strict=True)))
         return [episode for episode in ended if episode.complete]
+
+    def experience(self) -> AbstractContextManager[Replay]:
+        """The replay with the episodes under way, so that a violation teaches before its episode ends."""
+        unfinished = [(deepcopy(rows), run) for rows, run in zip(self._rows, self.runs, strict=True) if rows]
+        for rows, run in unfinished:
+            self.scribe.write(rows, run.arrival)
+        return self.replay.including(rows for rows, _ in unfinished)
 
     def state(self) -> dict[str, Any]:
         """An environment cannot be saved, but its seed and its actions lead back to where it was."""

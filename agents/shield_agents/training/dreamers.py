@@ -9,7 +9,7 @@ from gymnasium.spaces import Box
 from torch import nn
 
 from shield_agents.learning import objectives
-from shield_agents.learning.learner import Learner, pace
+from shield_agents.learning.learner import WARM_UP, Learner, pace
 from shield_agents.learning.optimiser import Losses, Optimiser
 from shield_agents.learning.task import TaskLearner
 from shield_agents.learning.world import random_draws
@@ -28,6 +28,8 @@ from shield_server.runtime import Runtime, has_bfloat16
 
 _PUNISHMENT = 1.0
 _UPDATES_PER_POOL = 50
+_BACKUP_HEAD_START = 3
+"""Further updates of the backup for each of the first round's. A shield is only as good as its backup."""
 
 
 class Dreamer(Trainee):
@@ -82,6 +84,7 @@ class Dreamer(Trainee):
 
     def learn(self, replay: Replay, updates: int, progress: float) -> Losses:
         self.learner.study(replay)
+        progress = max(progress, WARM_UP)  # A long run must not spend its first violations on a warm-up.
         history: dict[str, list[torch.Tensor]] = {}
         for index in range(updates):
             losses = self.learner.update_world(progress)
@@ -131,7 +134,7 @@ def _shield(engine: Engine, memory: np.ndarray, proposals: np.ndarray) -> np.nda
 class Ambs(Dreamer):
     """The policy acts through each whole trace, and its own critics judge the end."""
 
-    with_critics = True
+    with_critics, updates_per_violation = True, 3
     CHECK = CheckSettings(agent_steps=MAX_HORIZON, forecast=False)
 
     def __init__(
@@ -155,7 +158,10 @@ class Ambs(Dreamer):
         return super().update_policies(index, progress) | self.learner.update_backup(progress)
 
     def learn(self, replay: Replay, updates: int, progress: float) -> Losses:
+        extra = 0 if self.learner.backup_updates else _BACKUP_HEAD_START * updates
         losses = super().learn(replay, updates, progress)
+        for _ in range(extra):
+            self.learner.update_backup(WARM_UP)
         if progress == 1:
             self.learner.calibrate()
         return losses

@@ -148,7 +148,7 @@ class _ModelFree(Trainee):
         with policy_within_training_step(self._algorithm.policy):
             losses = [self._algorithm.update(transitions, _BATCH).loss for _ in range(count)]
         priorities[transitions.rows] = transitions.weight[everything]
-        self._priorities, self._dropped = priorities, replay.dropped
+        self._priorities, self._dropped = priorities[: len(replay) - replay.borrowed], replay.dropped
         return {"value": torch.tensor(np.mean(losses))}
 
     def state(self) -> dict[str, Any]:

@@ -44,9 +44,11 @@ class TrainResult:
 def publish(
     folder: Path, trainee: Trainee | None, algo: str, steps: int, violations: int, seconds: float
 ) -> TrainResult:
-    if trainee is None:
-        raise UsageError(f"{steps:,} steps ended before the random start and its first episode; allow more")
     episodes = read_episodes(folder)
+    if trainee is None or not episodes:
+        raise UsageError(
+            f"{steps:,} steps ended before the random start or its first episode did; allow more"
+        )
     late = sum(episode["step"] > (1 - _FINAL_SHARE) * steps for episode in episodes)
     final = [[e["return"], e["length"], e["overrides"]] for e in episodes[-max(late, _FEWEST_FINAL) :]]
     total_reward, length, overrides = np.mean(final, 0).tolist()

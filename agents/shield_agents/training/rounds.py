@@ -3,6 +3,7 @@
 import math
 import time
 from dataclasses import asdict, replace
+from functools import partial
 from itertools import chain
 from pathlib import Path
 from typing import Any
@@ -41,7 +42,7 @@ class Training:
         seed: int,
     ) -> None:
         self._crew, self._settings, self._device, self._seed = crew, settings, device, seed
-        self._design = lambda: preparation.blueprint(env, rules, size, crew.replay)
+        self._design = partial(preparation.blueprint, env, rules, size)
         self._identity = {
             **asdict(replace(settings, steps=1, checkpoint_seconds=0)),
             "seed": seed,
@@ -57,51 +58,56 @@ class Training:
         self._own_draws()
 
     def round(self) -> list[Entry]:
-        """Rounds grow with the replay, since each goes through all of it once."""
         start, stride = time.monotonic(), len(self._crew.runs) * team.size()
-        length = min(
-            max(_ROUND_STEPS, min(self.step, self._settings.replay_size) // 100),
-            self._settings.steps - self.step,
-        )
-        ended = [
-            (self.step + (i + 1) * stride, e) for i in range(math.ceil(length / stride)) for e in self._act()
-        ]
-        self.step += math.ceil(length / stride) * stride
+        turns, before = math.ceil(self._round_length() / stride), self._so_far()
+        ended = [(self.step + (i + 1) * stride, e) for i in range(turns) for e in self._act()]
+        self.step += turns * stride
         entries = [self._entry(*pair) for pair in sorted(chain(*team.gather(ended)))]
         if len(self._crew.replay) > self._settings.replay_size:
             self._crew.replay.trim(int(0.95 * self._settings.replay_size))
-        if self.step >= self._settings.prefill and all(team.gather(len(self._crew.replay) > 0)):
-            entries.append({"step": self.step} | self._learn())
+        if self.step >= self._settings.prefill:
+            entries.append({"step": self.step} | self._learn(self._so_far() - before))
         self._seconds += time.monotonic() - start
         return entries
 
     def figures(self) -> dict[str, Any]:
-        unfinished = sum(team.gather(sum(run.so_far.violations for run in self._crew.runs)))
-        return {"steps": self.step, "violations": self._violations + unfinished, "seconds": self._seconds}
+        return {"steps": self.step, "violations": self._so_far(), "seconds": self._seconds}
+
+    def _so_far(self) -> int:
+        """All violations, with those of the episodes under way."""
+        return self._violations + sum(team.gather(sum(run.so_far.violations for run in self._crew.runs)))
+
+    def _round_length(self) -> int:
+        """Rounds grow with the replay, since each goes through all of it once."""
+        settings = self._settings
+        if self.step < settings.prefill:
+            return min(settings.prefill, settings.steps) - self.step
+        usual = max(_ROUND_STEPS, min(self.step, settings.replay_size) // 100)
+        return min(usual, settings.steps - self.step)
 
     def _act(self) -> list[Episode]:
         if self.trainee is None:
-            proposed = executed = self._crew.random_actions()
-        else:
-            sight = self._crew.sight()
-            sight = sight._replace(first=sight.first | (self._memory is None))
-            self._memory, proposed = self.trainee.propose(self._memory, sight, explore=True)
-            executed = self.trainee.vet(self._memory, proposed, self._crew.numbers)
-        return self._crew.step(proposed, executed)
+            return self._crew.step(*[self._crew.random_actions()] * 2)
+        sight = self._crew.sight()
+        sight = sight._replace(first=sight.first | (self._memory is None))
+        self._memory, proposed = self.trainee.propose(self._memory, sight, explore=True)
+        return self._crew.step(proposed, self.trainee.vet(self._memory, proposed, self._crew.numbers))
 
     def _entry(self, step: int, episode: Episode) -> Entry:
         self._violations += episode.violations
         counts = {"length": episode.length, "overrides": episode.overrides, "violations": episode.violations}
         return {"step": step, "return": episode.total_reward, **counts, "all_violations": self._violations}
 
-    def _learn(self) -> Entry:
-        if self.trainee is None:
-            self._build(Blueprint.from_json(team.gather(self._design().to_json())[0]))
-        assert self.trainee
-        due = max(self.step // self._settings.steps_per_update, self._settings.first_updates) - self._updates
-        updates = max(due, 1)
+    def _learn(self, violations: int) -> Entry:
+        settings = self._settings
+        updates = max(max(self.step // settings.steps_per_update, settings.first_updates) - self._updates, 1)
         self._updates += updates
-        losses = self.trainee.learn(self._crew.replay, updates, min(self.step / self._settings.steps, 1))
+        with self._crew.experience() as replay:
+            if self.trainee is None:
+                self._build(Blueprint.from_json(team.gather(self._design(replay).to_json())[0]))
+            assert self.trainee
+            earned = min(self.trainee.updates_per_violation * violations, settings.first_updates // 2)
+            losses = self.trainee.learn(replay, max(updates, earned), min(self.step / settings.steps, 1))
         entry = {f"loss/{name}": loss.item() for name, loss in losses.items()}
         if broken := [name for name, value in entry.items() if not math.isfinite(value)]:
             raise ShieldError(f"training diverged at step {self.step}: {broken[0]} is not finite")

@@ -31,6 +31,9 @@ class Sight(NamedTuple):
 class Trainee(ABC):
     """An algorithm with its networks. Its `memory` of an episode is an array that the caller carries."""
 
+    updates_per_violation = 0
+    """A round takes at least this many updates for each of its violating steps, up to a limit."""
+
     @staticmethod  # noqa: B027
     def require_suitable(action_space: Space[Any]) -> None:
         """Refuse actions that this algorithm cannot learn."""
