@@ -82,6 +82,9 @@ class Guard:
 
     def judge(self, actions: Mapping[int, Any]) -> dict[int, Verdict]:
         """Decide on one action for each environment. If this raises, it can simply be called again."""
+        return self._judge(actions, self._deadline())
+
+    def _judge(self, actions: Mapping[int, Any], deadline: Deadline | None) -> dict[int, Verdict]:
         if not actions.keys() <= self._episodes.keys():
             raise ResetNeeded("call reset() before step()")
         proposals = {i: conform(self.action_space, action, "action") for i, action in actions.items()}
@@ -89,7 +92,7 @@ class Guard:
         if outcomes and self._fallback is None and not self._shadow:
             raise InvalidRequest(str(next(iter(outcomes.values()))))
         try:
-            self._consult(proposals, outcomes)
+            self._consult(proposals, outcomes, deadline)
         except ShieldUnavailable as error:
             outcomes = {i: outcomes.get(i, error) for i in proposals}
         if outcomes:
@@ -103,13 +106,15 @@ class Guard:
                 f"only a Discrete space's actions can be listed, not those of {self.action_space}"
             )
         first, *others = (int(self.action_space.start) + i for i in range(self.action_space.n))
-        lead = self.judge({index: first})[index]  # This also catches up, so that one request does the rest.
+        deadline = self._deadline()
+        # This also catches up, so that one request does the rest.
+        lead = self._judge({index: first}, deadline)[index]
         if lead.decision is None or self._terms is None:
             return [lead] + [
                 replace(lead, proposed=a) if lead.enforced else Verdict(a, a, a, None, False) for a in others
             ]
         query = self._episodes[index].query(first, self._terms)
-        answers = self._shield.check_batch([replace(query, action=a) for a in others], self._deadline())
+        answers = self._shield.check_batch([replace(query, action=a) for a in others], deadline)
         return [lead] + [
             self._verdict(index, a, a, vet(answer, a, self.action_space))
             for a, answer in zip(others, answers, strict=True)
@@ -130,9 +135,8 @@ class Guard:
     def _deadline(self) -> Deadline | None:
         return None if self._timeout is None else Deadline(self._timeout)
 
-    def _consult(self, proposals: Mapping[int, Any], outcomes: Outcomes) -> None:
+    def _consult(self, proposals: Mapping[int, Any], outcomes: Outcomes, deadline: Deadline | None) -> None:
         """Fill `outcomes` in: one round as a rule, more to catch up or to meet a new bundle."""
-        deadline = self._deadline()
         refused: set[int] = set()
         while waiting := [i for i in proposals if i not in outcomes]:
             terms = self._terms or self._relearn(deadline)

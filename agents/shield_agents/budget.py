@@ -42,6 +42,11 @@ class Budget:
         self._progress = progress
         self.cut_short = False
 
+    @classmethod
+    def of_minutes(cls, minutes: float, progress: bool | None) -> "Budget":
+        """A twentieth is kept back for saving."""
+        return cls(57 * minutes, progress)
+
     @property
     def elapsed(self) -> float:
         return time.monotonic() - self._start

@@ -41,6 +41,7 @@ class Fieldwork:
         self._stream = partial(episode_seeds, seed)
         self._seeds = self._stream(_COLLECTING)
         self.replay, self.steps, self.violations = Replay(), 0, 0
+        self.held_out = {"unshielded": Replay(), "shielded": Replay()}
 
     def explore(self) -> list[Episode]:
         """The first data. Where violations are rare, it goes on with wilder actions and the rest shrinks."""
@@ -66,7 +67,6 @@ class Fieldwork:
 
     def evaluate(self, shield: Shield) -> Evaluation:
         shares = {"unshielded": (0.05, 0.005), "shielded": (0.08, 0.09), "backup": (0.05, 0.01)}
-        self.held_out = {"unshielded": Replay(), "shielded": Replay()}
         pilots: dict[str, Pilot] = {
             "unshielded": Recording(Unshielded(), self.held_out["unshielded"], self.scribe),
             "shielded": Recording(Shielded(shield), self.held_out["shielded"], self.scribe),

@@ -51,7 +51,7 @@ def fit(
     """
     steps, minutes = spells.allowance(steps, minutes)
     require_writable(out)
-    budget, where = Budget(57 * minutes, progress), choose_device(device)  # The rest is for saving.
+    budget, where = Budget.of_minutes(minutes, progress), choose_device(device)
     with seeded(seed), open_env(make_env) as env:
         rules = RuleSet.of(preparation.default_rule(env) if rule is None else rule)
         checking = preparation.valid_settings(CheckSettings().updated(**settings), rules)

@@ -55,7 +55,7 @@ def fit_logs(
     require_writable(out)
     if not 0 <= pessimism <= 1:
         raise UsageError(f"pessimism must be from 0 to 1, got {pessimism!r}")
-    budget, where = Budget(57 * spells.allowance(None, minutes)[1], progress), choose_device(device)
+    budget, where = Budget.of_minutes(spells.allowance(None, minutes)[1], progress), choose_device(device)
     reading = Reading.of(make_env, rule, observations, actions)
     checking = preparation.valid_settings(
         CheckSettings(**UNTRIED._asdict()).updated(**settings), reading.rules
@@ -84,7 +84,7 @@ def refit(
     checking = preparation.valid_settings(old.settings.updated(**settings), rules)
     require_writable(out)
     _require_lessons(rules, replay)
-    budget = Budget(57 * spells.allowance(None, minutes)[1], progress)
+    budget = Budget.of_minutes(spells.allowance(None, minutes)[1], progress)
     with seeded(seed), preparation.threads_for(old.model.blueprint.size):
         model = NeuralModel(replace(old.model.blueprint, rules=rules, atoms=preparation.atoms(rules, replay)))
         model.rssm.load_state_dict(old.model.rssm.state_dict())

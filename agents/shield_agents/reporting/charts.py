@@ -107,7 +107,7 @@ def trade(points: Sequence[tuple[float, Mapping[str, Any]]], own_limit: float) -
     figure, row = _panels(list(_TRADED.values()), "working limit on risk")
     limits, summaries = zip(*points, strict=True)
     for axes, name in zip(row, _TRADED, strict=True):
+        axes.set(xscale="log", xlim=(min(limits) / 2, 2 * max(limits)))
         axes.errorbar(limits, *_traded(summaries, name, axes), fmt="o-", color=_BLUE, capsize=4)
         axes.axvline(own_limit, color=_GREY, linestyle="--")
-        axes.set_xscale("log")
     return figure
