@@ -20,7 +20,7 @@ import numpy as np
 from matplotlib.figure import Figure
 
 from benchmarks.figures import kept, processor, spread, table
-from shield_agents.training.journal import read_episodes
+from shield_agents.training.journal import read_episodes, read_losses
 from shield_agents.training.settings import ALGORITHMS
 
 COLUMNS = {
@@ -29,6 +29,7 @@ COLUMNS = {
     "return": ("Final return", ".3g"),
     "length": ("Length", ".0f"),
     "override_rate": ("Steps overridden", ".1%"),
+    "loss": ("Losses, last round over first", ".2f"),
     "seconds": ("Seconds", ".0f"),
 }
 _POINTS, _SMOOTHING = 100, 5
@@ -39,7 +40,11 @@ def run(env: str, algo: str, seed: int, out: Path, options: list[str]) -> dict[s
     command = [sys.executable, "-m", "shield_agents", "train", env, "--algo", name, "--seed", str(seed)]
     command += ["--out", str(folder), "--json", *(["--penalty", *penalty] if penalty else []), *options]
     one_thread = os.environ | {"OMP_NUM_THREADS": "1"}
-    return kept(folder / "result.json", lambda: json.loads(subprocess.check_output(command, env=one_thread)))
+    result = kept(
+        folder / "result.json", lambda: json.loads(subprocess.check_output(command, env=one_thread))
+    )
+    losses = [sum(entry.values()) - entry["step"] for entry in read_losses(folder)]
+    return result | {"loss": losses[-1] / losses[0]}
 
 
 def curve(result: dict[str, Any], name: str, steps: np.ndarray) -> np.ndarray:

@@ -34,5 +34,12 @@ class Journal:
 
 
 def read_episodes(folder: Path) -> list[Entry]:
-    entries = map(json.loads, (folder / METRICS).read_bytes().split(b"\n")[:-1])
-    return [entry for entry in entries if "return" in entry]
+    return [entry for entry in _read(folder) if "return" in entry]
+
+
+def read_losses(folder: Path) -> list[Entry]:
+    return [entry for entry in _read(folder) if "return" not in entry]
+
+
+def _read(folder: Path) -> list[Entry]:
+    return [json.loads(line) for line in (folder / METRICS).read_bytes().split(b"\n")[:-1]]
