@@ -91,13 +91,17 @@ class Rollout(nn.Module):
         )
         last = len(features) - 1
         cuts = [last, min(self.agent_steps, last) if self.forecast else last]
+
+        def at_cuts(steps: Tensor | list[Tensor]) -> Tensor:
+            """A list as an index would be copied from the host, which a CUDA graph cannot record."""
+            return torch.cat([steps[cut] for cut in cuts])
+
         unharmed_before, unharmed_after = _reach(odds.survival)
-        risks = (unharmed_before * odds.violation).cumsum(0)[cuts]
+        risks = at_cuts((unharmed_before * odds.violation).cumsum(0))
         if self.critics:
-            tails = self.model.tail(torch.cat([features[cut] for cut in cuts]), monitors[cuts].flatten(0, 1))
-            risks = risks + unharmed_after[cuts] * tails.reshape(2, -1, self.automata.rules)
+            risks = risks + at_cuts(unharmed_after) * self.model.tail(at_cuts(features), at_cuts(monitors))
         cost = (_reach(odds.continuation)[0] * odds.violation).cumsum(0)[last].sum(-1, keepdim=True)
-        return torch.cat([*risks, cost], -1)
+        return torch.cat([*risks.reshape(2, -1, self.automata.rules), cost], -1)
 
 
 class Observe(nn.Module):
