@@ -71,7 +71,8 @@ class EmbeddedShield(Shield):
 
     def _decide(self, tracks: list[Track], forced: list[bool]) -> list[Decision]:
         beliefs = self.tracker.absorb(tracks)
-        proposals = np.array([self._actions.encode(track.proposal) for track in tracks])
+        proposed = [track.proposal for track in tracks]
+        proposals = self._actions.encode_all(proposed)
         familiar = self.engine.model.readable(beliefs.states) & [track.familiar for track in tracks]
         rulings: dict[int, Ruling] = {}
         if judged := [row for row, force in enumerate(forced) if familiar[row] and not force]:
@@ -81,6 +82,9 @@ class EmbeddedShield(Shield):
         if rest := [row for row in range(len(tracks)) if row not in rulings]:
             for row, action in zip(rest, self.engine.rescue(self._tamed(beliefs.take(rest))), strict=True):
                 rulings[row] = Ruling(action, "unsafe" if familiar[row] else "uncertain", UNJUDGED)
+        for row in np.flatnonzero(self._actions.strays(proposed)).tolist():
+            if rulings[row].action is None:  # Only the nearest action in the space was judged.
+                rulings[row] = Ruling(proposals[row], "uncertain", rulings[row].score)
         return [
             self._decision(track, beliefs.states[row], proposals[row], rulings[row])
             for row, track in enumerate(tracks)
@@ -95,9 +99,6 @@ class EmbeddedShield(Shield):
 
     def _decision(self, track: Track, state: np.ndarray, proposal: np.ndarray, ruling: Ruling) -> Decision:
         override, reason, score = ruling
-        if override is None and self._actions.strays(track.proposal):
-            # Only the nearest action in the space was judged, so that is the one to run.
-            override, reason = proposal, "uncertain"
         action, features = track.proposal, proposal
         if override is not None:
             action = self._actions.decode(override)

@@ -32,8 +32,8 @@ class Latent:
             (
                 _HEADER.pack(_VERSION, *scalars, len(self.automata), len(self.action)),
                 struct.pack(f"<{len(self.automata)}I", *self.automata),
-                self.action.astype("<f4").tobytes(),
-                self.state.astype("<f4").tobytes(),
+                np.asarray(self.action, "<f4").tobytes(),
+                np.asarray(self.state, "<f4").tobytes(),
             )
         )
         return body + blake2b(body, digest_size=_CHECKSUM).digest()

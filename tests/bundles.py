@@ -1,5 +1,7 @@
 """Models and bundles with untrained weights, for tests that need no learning."""
 
+from dataclasses import replace
+
 import torch
 
 from shield_client.rules import RuleSet
@@ -8,13 +10,15 @@ from shield_server.check.settings import CheckSettings
 from shield_server.model.neural import Blueprint, NeuralModel
 from shield_server.model.observations import Observations
 from shield_server.model.readings import Normalisation
+from shield_server.model.scans import Digest
 from shield_server.model.sizes import choose_size
 
 
-def blank_model(observation_space, action_space, rule="!crashed", seed=0, safe=False, size=None):
+def blank_model(observation_space, action_space, rule="!crashed", seed=0, safe=False, size=None, scans=()):
     """Untrained, it refuses everything. With `safe` it believes that no atom ever holds."""
     rules, layout = RuleSet.of(rule), Observations(observation_space)
-    normalisation = Normalisation.identity(layout.vector_size)
+    readings = Digest(scans)(torch.zeros(layout.vector_size)).numel()
+    normalisation = replace(Normalisation.identity(readings), scans=scans)
     blueprint = Blueprint(
         observation_space, action_space, rules, rules.atoms, choose_size(size, layout), normalisation
     )

@@ -23,7 +23,7 @@ _CANDIDATE_TRACES = 256  # Close calls among several candidates would make the s
 
 class Engine:
     def __init__(self, model: Model, rules: RuleSet, settings: CheckSettings, runtime: Runtime) -> None:
-        self.model, self.automata = model, Automata(rules)
+        self.model, self.automata, prepared = model, Automata(rules), runtime.prepare(model)
         self.horizon = settings.steps([rule.horizon for rule in rules.rules], model.foresight)
         self.limits = [settings.limits(rule.risk_limit) for rule in rules.rules]
         self.proposal_rule = StoppingRule(self.limits, settings, _PROPOSAL_SHARE)
@@ -36,19 +36,19 @@ class Engine:
         )
         monitor, draw = self.automata.monitors([rules.start] * 2), np.zeros(2, np.int64)
         observation = [np.array([part] * 2) for part in model.observations.blank]
-        self._observe = runtime.compile(Observe(model), state, action, first, draw, *observation)
-        self._rescue = runtime.compile(Rescue(model), state, monitor, draw)
+        self._observe = runtime.compile(Observe(prepared), state, action, first, draw, *observation)
+        self._rescue = runtime.compile(Rescue(prepared), state, monitor, draw)
 
         @cache
         def rollout(agent_steps: int, planned: int) -> Program:
             forecast = settings.forecast and planned == 1
-            module = Rollout(model, self.automata, agent_steps, settings.critics, forecast)
+            module = Rollout(prepared, self.automata, agent_steps, settings.critics, forecast)
             noise = np.zeros((2, 2 * self.horizon), np.int64)
             return runtime.compile(module, state, monitor, np.tile(action, planned), noise)
 
         def scorer(rule: StoppingRule, agent_steps: int = 0, planned: int = 1) -> Scorer:
             glances = rule is other_rule and settings.stopping == "early"
-            return Scorer(rollout(agent_steps, planned), self.horizon, rule, glances)
+            return Scorer(rollout(agent_steps, planned), runtime.place, self.horizon, rule, glances)
 
         self._proposals = scorer(self.proposal_rule, settings.agent_steps)
         self._overrider = Overrider(

@@ -1,7 +1,8 @@
 """Scoring actions by imagined traces, drawn until a stopping rule settles each."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -45,6 +46,8 @@ class Scorer:
     """One way to continue after an action, and one test of the traces that follow."""
 
     rollout: Program
+    place: Callable[[np.ndarray], Any]
+    """Puts an array where the rollout runs, so that a GPU is sent one row an action, not one a trace."""
     horizon: int
     rule: StoppingRule
     glances: bool
@@ -56,9 +59,11 @@ class Scorer:
         if len(actions) > 1 and len(actions) * count > _MOST_ROWS:
             halves = np.array_split(np.arange(len(actions)), 2)
             return np.concatenate([self.sample(beliefs.take(h), actions[h], start, stop) for h in halves])
-        noise = draws.draws(beliefs.keys, draws.TRACES + start * width, count * width).reshape(-1, width)
-        inputs = (part.repeat(count, 0) for part in (beliefs.states, beliefs.monitors, actions))
-        outputs = self.rollout(*inputs, noise).astype(np.float64).reshape(len(actions), count, -1)
+        noise = draws.draws(beliefs.keys, draws.TRACES + start * width, count * width, self.place)
+        rows = self.place(np.arange(len(actions)).repeat(count))
+        inputs = (self.place(part)[rows] for part in (beliefs.states, beliefs.monitors, actions))
+        outputs = self.rollout(*inputs, noise.reshape(-1, width))
+        outputs = outputs.astype(np.float64).reshape(len(actions), count, -1)
         np.minimum(outputs[..., :-1], 1, out=outputs[..., :-1])  # rounding can pass 1
         return outputs
 
@@ -78,10 +83,18 @@ class Scorer:
             verdict = rule.judge(traces[..., :rules], traces[..., rules:-1])
             strain = verdict.estimate / rule.working_limit + ~verdict.passes
             danger = self.danger(verdict.estimate, traces)
-            for i in np.flatnonzero(verdict.settled & np.isfinite(danger)):
-                worst = int(strain[i].argmax())
-                risk, bound = float(verdict.estimate[i, worst]), float(verdict.bound[i, worst])
-                scores[rows[i]] = Score(bool(verdict.passes[i].all()), risk, bound, count, worst, danger[i])
+            done = np.flatnonzero(verdict.settled & np.isfinite(danger))
+            worst = strain[done].argmax(1)
+            columns = (
+                verdict.passes[done].all(1),
+                verdict.estimate[done, worst],
+                verdict.bound[done, worst],
+                np.full(len(done), count),
+                worst,
+                danger[done],
+            )
+            for row, *score in zip(rows[done], *(column.tolist() for column in columns), strict=True):
+                scores[row] = Score(*score)
             if verdict.settled.all():
                 return scores
             rows, traces = rows[~verdict.settled], traces[~verdict.settled]

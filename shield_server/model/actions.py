@@ -3,6 +3,7 @@
 import itertools
 import math
 from abc import ABC, abstractmethod
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -29,16 +30,19 @@ class Actions(nn.Module, ABC):
         require_action_space(space)
         return BoxActions(space) if isinstance(space, spaces.Box) else CategoricalActions(space)
 
+    def encode(self, action: Any) -> np.ndarray:
+        return self.encode_all([action])[0]
+
     @abstractmethod
-    def encode(self, action: Any) -> np.ndarray: ...
+    def encode_all(self, actions: Sequence[Any]) -> np.ndarray: ...
 
     @abstractmethod
     def decode(self, features: np.ndarray) -> Any:
         """An action that lies in the space."""
 
-    def strays(self, action: Any) -> bool:
-        """Whether the action is too far outside the space for its features to stand for it."""
-        return False
+    def strays(self, actions: Sequence[Any]) -> np.ndarray:
+        """Which actions are too far outside the space for their features to stand for them."""
+        return np.zeros(len(actions), bool)
 
     @abstractmethod
     def nearest(self, points: np.ndarray) -> np.ndarray:
@@ -95,8 +99,8 @@ class CategoricalActions(Actions):
         codes = features.reshape(*features.shape[:-1], len(self._sizes), -1).argmax(-1)
         return np.minimum(codes, self._sizes - 1)
 
-    def encode(self, action: Any) -> np.ndarray:
-        return self._one_hot(np.ravel(action) - self._lowest)
+    def encode_all(self, actions: Sequence[Any]) -> np.ndarray:
+        return self._one_hot(np.array(actions).reshape(len(actions), -1) - self._lowest)
 
     def decode(self, features: np.ndarray) -> Any:
         values = self._codes(features) + self._lowest
@@ -154,11 +158,11 @@ class BoxActions(Actions):
         self.size, self.outputs = len(self._low), 2 * len(self._low)
         self.noise = NoiseBank(normal=self.size)
 
-    def _scaled(self, action: Any) -> np.ndarray:
-        return (np.ravel(action) - self._centre) / self._radius
+    def _scaled(self, actions: Sequence[Any]) -> np.ndarray:
+        return (np.array(actions).reshape(len(actions), -1) - self._centre) / self._radius
 
-    def encode(self, action: Any) -> np.ndarray:
-        return self._scaled(action).clip(-1, 1).astype(np.float32)
+    def encode_all(self, actions: Sequence[Any]) -> np.ndarray:
+        return self._scaled(actions).clip(-1, 1).astype(np.float32)
 
     def decode(self, features: np.ndarray) -> Any:
         values = (self._centre + self._radius * np.nan_to_num(features)).clip(self._low, self._high)
@@ -166,8 +170,8 @@ class BoxActions(Actions):
             values = values.round()
         return values.astype(self.space.dtype).reshape(self.space.shape)
 
-    def strays(self, action: Any) -> bool:
-        return bool(np.abs(self._scaled(action)).max() > self._SLACK)
+    def strays(self, actions: Sequence[Any]) -> np.ndarray:
+        return np.abs(self._scaled(actions)).max(1) > self._SLACK
 
     def nearest(self, points: np.ndarray) -> np.ndarray:
         if np.dtype(self.space.dtype).kind != "f":

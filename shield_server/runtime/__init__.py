@@ -5,7 +5,7 @@ Every input and the output have one row per item on their first axis, and rows d
 
 from dataclasses import dataclass
 from functools import cache
-from typing import Literal
+from typing import Any, Literal
 
 import numpy as np
 import torch
@@ -13,11 +13,14 @@ from torch import nn
 
 from shield_client.errors import UsageError
 from shield_server.model.interface import Model
-from shield_server.runtime.eager import EagerProgram, GraphedProgram
+from shield_server.runtime.eager import EagerProgram
+from shield_server.runtime.fused import fused
+from shield_server.runtime.graphs import GraphedProgram
 from shield_server.runtime.sharing import Program, in_chunks
 from shield_server.runtime.traced import TracedProgram
 
 _MOST_ROWS = 2**14
+_READY_ROWS = 512  # One decision's traces, at most.
 _CACHED_ROWS = 128  # The float32 activations of this many traces stay in a CPU's cache.
 
 
@@ -43,7 +46,7 @@ def has_bfloat16(device: torch.device) -> bool:
 
 @dataclass(frozen=True)
 class Runtime:
-    kind: Literal["float32", "onnx", "packed", "live", "live-bfloat16", "cuda"] = "float32"
+    kind: Literal["float32", "onnx", "packed", "live", "live-bfloat16", "cuda", "live-cuda"] = "float32"
     device: torch.device = torch.device("cpu")  # noqa: RUF009
     threads: int = 1
 
@@ -62,15 +65,27 @@ class Runtime:
     def live(cls, model: Model, device: torch.device) -> "Runtime":
         """For a model in training. It reads the weights at each call, where the others copy them."""
         if device.type == "cuda":
-            return cls("cuda", device)
+            return cls("live-cuda", device)
         threads = torch.get_num_threads()
         return cls("live-bfloat16" if model.large and has_bfloat16(device) else "live", device, threads)
 
+    def prepare(self, model: Model) -> Model:
+        """The form of `model` from which to build the modules to compile."""
+        return fused(model, self.device, has_bfloat16(self.device)) if self.kind == "cuda" else model
+
+    def place(self, array: np.ndarray) -> Any:
+        """`array` where the programs run. They take it in either form."""
+        if self.kind in ("cuda", "live-cuda"):
+            return torch.from_numpy(array).to(self.device, non_blocking=True)
+        return array
+
     def compile(self, module: nn.Module, *example: np.ndarray) -> Program:
-        if self.kind == "cuda":
-            return in_chunks(GraphedProgram(module, self.device, has_bfloat16(self.device)), _MOST_ROWS)
+        if self.kind in ("cuda", "live-cuda"):
+            live, inputs = self.kind == "live-cuda", list(map(self.place, example))
+            autocast, ready = live and has_bfloat16(self.device), 0 if live else _READY_ROWS
+            return in_chunks(GraphedProgram(module, inputs, autocast, ready), _MOST_ROWS)
         if self.kind == "float32":
-            return in_chunks(EagerProgram(module, self.device, bfloat16=False), _MOST_ROWS)
+            return in_chunks(EagerProgram(module, self.device), _MOST_ROWS)
         if self.kind in ("onnx", "live"):
             from shield_server.runtime.exported import ExportedProgram
 

@@ -13,7 +13,7 @@ from torch import Tensor, nn
 from shield_agents.learning.critics import SafetyCritics, chance_loss
 from shield_agents.learning.imagination import Dream, Imagination, Starts
 from shield_agents.learning.optimiser import Losses
-from shield_agents.learning.returns import lambda_returns, reached
+from shield_agents.learning.returns import extent, lambda_returns, reached
 from shield_agents.learning.world import random_draws
 from shield_server.check.automata import Automata
 from shield_server.check.rollout import imagine
@@ -92,8 +92,7 @@ class BackupLearner(nn.Module):
         value = self._value(views)
         with torch.no_grad():
             reward, harm = self._returns(dream, Value(*(part[1:] for part in value)))
-            low, high = reward[0].quantile(reward.new_tensor([0.05, 0.95]))
-            self.reward_scale.lerp_((high - low).clamp(min=1), 0.05)
+            self.reward_scale.lerp_(extent(reward[0]).clamp(min=1), 0.05)
         by_state = {
             "reward value": model.two_hot.loss(value.reward[:-1], reward),
             "harm value": chance_loss(value.harm[:-1], harm).sum(-1),

@@ -9,6 +9,7 @@ from torch import Tensor, nn
 from shield_server.check.automata import Automata, Odds
 from shield_server.check.rollout import imagine
 from shield_server.model.neural import NeuralModel
+from shield_server.runtime.graphs import Replayed
 from shield_server.runtime.traced import trace
 
 
@@ -44,7 +45,7 @@ class _Dreaming(nn.Module):
 
 
 class Imagination:
-    """The check's own rollout. A small model on a CPU is bound by operator calls, so it is traced."""
+    """The check's own rollout. To save operator calls, a GPU replays it and a CPU traces a small model's."""
 
     def __init__(self, model: NeuralModel, automata: Automata, agent_steps: int, pessimism: float) -> None:
         self._model, self._pessimism = model, pessimism
@@ -55,8 +56,10 @@ class Imagination:
     def __call__(self, starts: Starts, actions: Tensor, draws: Tensor) -> Dream:
         inputs, horizon = (*starts, actions.float(), draws), len(draws) // 2
         if horizon not in self._by_horizon:
-            eager = self._model.large or draws.is_cuda
-            self._by_horizon[horizon] = self._dreaming if eager else trace(self._dreaming, inputs, False)
+            traced = not (self._model.large or draws.is_cuda)
+            self._by_horizon[horizon] = (
+                trace(self._dreaming, inputs, False) if traced else Replayed(self._dreaming)
+            )
         features, monitors, *chances = self._by_horizon[horizon](*inputs)
         views, odds = self._model.view(features, monitors), Odds(*chances)
         return Dream(features, views, wary(self._model, features, odds, self._pessimism))

@@ -16,6 +16,12 @@ def lambda_returns(gains: Tensor, discounts: Tensor, values: Tensor, mix: float)
     return torch.stack(returns[:0:-1])
 
 
+def extent(returns: Tensor) -> Tensor:
+    """From the 5th to the 95th percentile, along the first axis."""
+    low, high = returns.quantile(torch.linspace(0.05, 0.95, 2, device=returns.device), 0)
+    return high - low
+
+
 def reached(stays: Tensor) -> Tensor:
     """The chance (H, ...) that each step is taken, from the chance to go on after each."""
     return torch.cat([torch.ones_like(stays[:1]), stays[:-1]]).cumprod(0)

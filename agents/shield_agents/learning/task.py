@@ -9,7 +9,7 @@ from torch import Tensor, nn
 from shield_agents.learning.critics import SafetyCritics, chance_loss
 from shield_agents.learning.imagination import Imagination, Starts
 from shield_agents.learning.optimiser import Losses
-from shield_agents.learning.returns import lambda_returns, reached
+from shield_agents.learning.returns import extent, lambda_returns, reached
 from shield_agents.learning.world import random_draws
 from shield_server.check.automata import Automata
 from shield_server.model.layers import SHARP, UNLIKELY, TwoHot, mlp
@@ -81,8 +81,7 @@ class TaskLearner(nn.Module):
                 [model.two_hot.mean(reward_logits)[..., None], COST * risk_logit.sigmoid()], -1
             )
             returns = lambda_returns(gains, self._discount * stays, values[1:], _MIX)
-            low, high = returns.flatten(0, 1).quantile(returns.new_tensor([0.05, 0.95]), 0)
-            self.ranges.lerp_(high - low, 0.01)
+            self.ranges.lerp_(extent(returns.flatten(0, 1)), 0.01)
             reward, cost = ((returns - values[:-1]) / self.ranges.clamp(min=1)).unbind(-1)
             advantage = objective(Signals(reward, -cost, returns[..., 1], violation, views))
         outputs = model.clone(views[:-1]).float()
