@@ -16,7 +16,7 @@ from gymnasium import spaces
 from torch.utils.flop_counter import FlopCounterMode
 
 from benchmarks import plain
-from benchmarks.figures import median_seconds, processor, table, verdict
+from benchmarks.figures import hardware, median_seconds, table, verdict
 from shield_client.interface import Query
 from shield_client.rules import RuleSet
 from shield_server.check.settings import CheckSettings
@@ -100,12 +100,9 @@ def main() -> None:
     parser.add_argument("--rounds", type=int, default=10)
     args = parser.parse_args()
     device = choose_device(args.device)
-    on_gpu = device.type == "cuda"
-    print(
-        torch.cuda.get_device_name(device) if on_gpu else f"{processor()}, {torch.get_num_threads()} threads"
-    )
+    print(hardware(device))
     print(reference(device, args.rounds))
-    if on_gpu:
+    if device.type == "cuda":
         print(gpu_aims(device, args.rounds))
 
 

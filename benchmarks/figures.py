@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+import torch
 
 from shield_client.files import write_atomically
 
@@ -73,3 +74,10 @@ def processor() -> str:
     about = Path("/proc/cpuinfo")
     named = about.exists() and re.search(r"model name\s*: (.*)", about.read_text())
     return named[1] if named else platform.processor()
+
+
+def hardware(device: torch.device) -> str:
+    on_gpu = device.type == "cuda"
+    return (
+        torch.cuda.get_device_name(device) if on_gpu else f"{processor()}, {torch.get_num_threads()} threads"
+    )

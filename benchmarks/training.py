@@ -10,7 +10,7 @@ import numpy as np
 import torch
 
 from benchmarks import check
-from benchmarks.figures import median_seconds, processor
+from benchmarks.figures import hardware, median_seconds
 from shield_agents.learning.learner import CRITIC_HEAD_START, Learner
 from shield_agents.replay import Replay
 from shield_server.model.neural import NeuralModel
@@ -56,7 +56,7 @@ def main() -> None:
     learner = Learner(model, ["clone"], device, 0)
     learner.study(random_replay(model, 10_000))
     seconds = median_seconds({"update": updates(learner)}, args.rounds)["update"]
-    print(f"{processor()}, {device}: {1e3 * seconds:.0f} ms an update")
+    print(f"{hardware(device)}: {1e3 * seconds:.0f} ms an update")
 
 
 if __name__ == "__main__":

@@ -93,8 +93,8 @@ class Scorer:
                 worst,
                 danger[done],
             )
-            for row, *score in zip(rows[done], *(column.tolist() for column in columns), strict=True):
-                scores[row] = Score(*score)
+            for row, score in zip(rows[done], map(Score, *(part.tolist() for part in columns)), strict=True):
+                scores[row] = score
             if verdict.settled.all():
                 return scores
             rows, traces = rows[~verdict.settled], traces[~verdict.settled]

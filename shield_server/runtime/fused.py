@@ -53,7 +53,8 @@ class _Fused:
     """A method, traced at its first call."""
 
     def __init__(self, method: Callable[..., Any]) -> None:
-        self._method, self._traced = method, None
+        self._method = method
+        self._traced: Callable[..., Any] | None = None
 
     def _flat(self, *inputs: Tensor) -> tuple[Tensor, ...]:
         outputs, self._layout = tree_flatten(self._method(*inputs))
