@@ -85,7 +85,7 @@ class Scorer:
             danger = self.danger(verdict.estimate, traces)
             done = np.flatnonzero(verdict.settled & np.isfinite(danger))
             worst = strain[done].argmax(1)
-            columns = (
+            columns: tuple[Any, ...] = (
                 verdict.passes[done].all(1),
                 verdict.estimate[done, worst],
                 verdict.bound[done, worst],
