@@ -1,6 +1,7 @@
 """When a run of surprising steps means that the environment is no longer the one that was learned."""
 
-ALARM = 10
+ALARM = 20
+"""A shorter run is reached by chance, where an agent crosses the thin edge of the data."""
 WINDOW = 15
 """A step counts if it is more surprising than the median of every stretch this long in the data."""
 
