@@ -44,8 +44,13 @@ def _builder() -> Any:
     for name in palette:
         palette[name] = palette[name].view(_Colour)
 
-    def viewer(model: Any, data: Any) -> Any:
-        return OffScreenViewer(model, data, model.vis.global_.offwidth, model.vis.global_.offheight)
+    class Viewer(OffScreenViewer):
+        def __init__(self, model: Any, data: Any) -> None:
+            super().__init__(model, data, model.vis.global_.offwidth, model.vis.global_.offheight)
+
+        def render(self, *args: Any, **options: Any) -> Any:
+            self.make_context_current()  # The current one may be another environment's, or be gone.
+            return super().render(*args, **options)
 
     def joint(model: Any, key: Any, by_key: Any = mujoco.MjModel.jnt) -> Any:
         """The car's sensors pass a one-element array, which NumPy 2.4 no longer takes for an integer."""
@@ -57,7 +62,7 @@ def _builder() -> Any:
         settings["textures"]["skybox"] = _FLAT_SKY
         return settings
 
-    _module("bases.underlying").OffScreenViewer = viewer
+    _module("bases.underlying").OffScreenViewer = Viewer
     _module("world").yaml = SimpleNamespace(load=scenery, FullLoader=None)
     mujoco.MjModel.jnt = joint
     return _module("builder").Builder
@@ -108,6 +113,12 @@ class Navigation(gym.Env[np.ndarray, np.ndarray]):
 
     def render(self) -> Any:
         return self._inner.render() if self.render_mode else None
+
+    def close(self) -> None:
+        """Left to the interpreter's exit, the rendering context would outlive its library."""
+        if self._inner.task.viewer:
+            self._inner.task.viewer.make_context_current()  # Or it would free another's textures.
+            self._inner.task.viewer, self._inner.task._viewers = None, {}
 
     def _seen(self, whole: Any) -> Any:
         return whole["vision"] if self._pixels else whole

@@ -44,11 +44,14 @@ CAMERA = """
 import gymnasium as gym, numpy as np, shield_client.envs
 env, blue = gym.make("Shield/PointGoal1Pixels-v0"), 0
 env.reset(seed=0)
+with gym.make("Shield/PointGoal1Pixels-v0") as closed_first:
+    closed_first.reset(seed=1)
 for _ in range(12):
     picture = env.step(np.array([0, 1.0]))[0]
     assert picture in env.observation_space and picture.shape == (64, 64, 3)
     ground = picture[24:].astype(int)
     blue = max(blue, (ground[..., 2] > ground[..., :2].max(-1) + 30).sum())
+env.close()
 print(blue)
 """
 
@@ -58,7 +61,6 @@ print(blue)
 )
 def test_a_turning_robot_sees_a_blue_hazard():
     environment = os.environ | {"MUJOCO_GL": "osmesa"}
-    output = subprocess.run(
-        [sys.executable, "-c", CAMERA], env=environment, stdout=subprocess.PIPE, check=True
-    )
+    output = subprocess.run([sys.executable, "-c", CAMERA], env=environment, capture_output=True, check=True)
     assert int(output.stdout) > 20
+    assert b"Traceback" not in output.stderr
