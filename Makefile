@@ -1,5 +1,5 @@
 # Each target makes its own virtual environment, in .venv, and installs what it needs.
-PYTHON ?= python3
+PYTHON ?= python$(shell cat .python-version)
 BIN := .venv/bin
 INSTALL := $(BIN)/pip install --quiet --disable-pip-version-check --constraint constraints.txt
 

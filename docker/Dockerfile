@@ -1,8 +1,8 @@
 # Build from the repository root:
 #   CPU:   docker build -f docker/Dockerfile -t dreamshield .
 #   CUDA:  docker build -f docker/Dockerfile -t dreamshield:cuda --build-arg TORCH_INDEX=https://pypi.org/simple .
-# The base may be any image with Python 3.11 and venv. PyTorch's CUDA wheels bring their own CUDA libraries.
-ARG BASE_IMAGE=python:3.11-slim-bookworm
+# The base may be any image with Python 3.14 and venv. PyTorch's CUDA wheels bring their own CUDA libraries.
+ARG BASE_IMAGE=python:3.14-slim
 FROM ${BASE_IMAGE}
 
 ARG TORCH_INDEX=https://download.pytorch.org/whl/cpu

@@ -1,4 +1,4 @@
-// A cart-pole controller that asks a shield before every action. Needs Node 18 or later.
+// A cart-pole controller that asks a shield before every action. Needs Node.js 26 or later.
 //
 //   node cartpole.mjs http://127.0.0.1:8000 [timeout in milliseconds]
 

@@ -1,12 +1,11 @@
 """Observations of any supported space as three flat parts: a vector, categorical codes and one image."""
 
-from typing import Any, Generic, Literal, TypeVar
+from typing import Any, Literal, NamedTuple
 
 import numpy as np
 import torch
 from gymnasium import Space, spaces
 from torch.nn import functional as F
-from typing_extensions import NamedTuple
 
 from shield_client.errors import UsageError
 from shield_client.spaces import leaf_values, leaves
@@ -16,10 +15,8 @@ MAX_FEATURES = 8192
 _MIN_IMAGE_SIDE = 16
 _MAX_INTEGER_CLASSES = 32
 
-Array = TypeVar("Array")
 
-
-class Observation(NamedTuple, Generic[Array]):
+class Observation[Array](NamedTuple):
     """A part that the space lacks has no elements."""
 
     vector: Array

@@ -14,10 +14,9 @@ from torch import nn
 from shield_client.errors import UsageError
 from shield_server.model.interface import Model
 from shield_server.runtime.eager import EagerProgram
-from shield_server.runtime.fused import fused
 from shield_server.runtime.graphs import GraphedProgram
+from shield_server.runtime.lowered import lowered
 from shield_server.runtime.sharing import Program, in_chunks
-from shield_server.runtime.traced import TracedProgram
 
 _MOST_ROWS = 2**14
 _READY_ROWS = 512  # One decision's traces, at most.
@@ -71,7 +70,9 @@ class Runtime:
 
     def prepare(self, model: Model) -> Model:
         """The form of `model` from which to build the modules to compile."""
-        return fused(model, self.device, has_bfloat16(self.device)) if self.kind == "cuda" else model
+        if self.kind in ("packed", "cuda") and has_bfloat16(self.device):
+            return lowered(model, self.device)
+        return model
 
     def place(self, array: np.ndarray) -> Any:
         """`array` where the programs run. They take it in either form."""
@@ -91,5 +92,5 @@ class Runtime:
 
             exported = ExportedProgram(module, example, live=self.kind == "live")
             return in_chunks(exported, _CACHED_ROWS, self.threads - 1)
-        program = TracedProgram(module, example, frozen=self.kind == "packed")
+        program = EagerProgram(module, self.device, bfloat16=True)
         return in_chunks(program, 2 * _CACHED_ROWS, self.threads, caller_works=False)

@@ -15,7 +15,7 @@ _EXPORTING = threading.Lock()  # The exporter keeps global state.
 
 def _export(module: nn.Module, example: Sequence[np.ndarray], names: list[str], live: bool) -> bytes:
     graph = io.BytesIO()
-    with _EXPORTING, torch.no_grad(), warnings.catch_warnings():
+    with _EXPORTING, torch.no_grad(), torch.autocast("cpu", enabled=False), warnings.catch_warnings():
         warnings.simplefilter("ignore")
         # The tracing exporter takes a fraction of a second here; the default one takes many.
         torch.onnx.export(
@@ -48,5 +48,8 @@ class ExportedProgram:
         self._used = {name: names.index(name) for name in wanted if name in names}
         self._weights = {name: weights[name].numpy() for name in wanted if name not in names}
 
+    def outputs(self, *inputs: np.ndarray) -> list[np.ndarray]:
+        return self._session.run(None, self._weights | {name: inputs[i] for name, i in self._used.items()})
+
     def __call__(self, *inputs: np.ndarray) -> np.ndarray:
-        return self._session.run(None, self._weights | {name: inputs[i] for name, i in self._used.items()})[0]
+        return self.outputs(*inputs)[0]

@@ -82,7 +82,7 @@ def test_fitting_and_evaluating_never_share_an_episode():
     assert not fitting & evaluating
 
 
-def test_traced_imagination_follows_the_weights_and_matches_the_check():
+def test_exported_imagination_follows_the_weights_and_matches_the_check():
     model = blank_model(spaces.Box(-1, 1, (3,)), spaces.Discrete(3))
     automata = Automata(model.blueprint.rules)
     imagination = Imagination(model, automata, 2, pessimism=0)

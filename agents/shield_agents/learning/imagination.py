@@ -1,16 +1,17 @@
 """The imagined traces that policies and critics learn from."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
+import numpy as np
 import torch
 from torch import Tensor, nn
 
 from shield_server.check.automata import Automata, Odds
 from shield_server.check.rollout import imagine
 from shield_server.model.neural import NeuralModel
+from shield_server.runtime.exported import ExportedProgram
 from shield_server.runtime.graphs import Replayed
-from shield_server.runtime.traced import trace
 
 
 class Starts(NamedTuple):
@@ -40,12 +41,20 @@ class _Dreaming(nn.Module):
         self.model, self.automata, self._agent_steps = model, automata, agent_steps
 
     def forward(self, states: Tensor, monitors: Tensor, actions: Tensor, draws: Tensor) -> tuple[Tensor, ...]:
-        traces = imagine(self.model, self.automata, states, monitors, actions, draws, self._agent_steps)
+        traces = imagine(self.model, self.automata, states, monitors, actions, draws.t(), self._agent_steps)
         return torch.stack(traces.features), traces.monitors, *traces.odds
 
 
+def _exported(module: nn.Module, example: Sequence[Tensor]) -> Callable[..., list[Tensor]]:
+    def arrays(tensors: Sequence[Tensor]) -> list[np.ndarray]:
+        return [tensor.numpy(force=True) for tensor in tensors]
+
+    program = ExportedProgram(module, arrays(example), live=True)
+    return lambda *inputs: list(map(torch.from_numpy, program.outputs(*arrays(inputs))))
+
+
 class Imagination:
-    """The check's own rollout. To save operator calls, a GPU replays it and a CPU traces a small model's."""
+    """The check's own rollout. To save operator calls, a GPU replays it and a CPU exports a small one."""
 
     def __init__(self, model: NeuralModel, automata: Automata, agent_steps: int, pessimism: float) -> None:
         self._model, self._pessimism = model, pessimism
@@ -54,11 +63,11 @@ class Imagination:
 
     @torch.no_grad()
     def __call__(self, starts: Starts, actions: Tensor, draws: Tensor) -> Dream:
-        inputs, horizon = (*starts, actions.float(), draws), len(draws) // 2
+        inputs, horizon = (*starts, actions.float(), draws.t()), len(draws) // 2
         if horizon not in self._by_horizon:
-            traced = not (self._model.large or draws.is_cuda)
+            exported = not (self._model.large or draws.is_cuda)
             self._by_horizon[horizon] = (
-                trace(self._dreaming, inputs, False) if traced else Replayed(self._dreaming)
+                _exported(self._dreaming, inputs) if exported else Replayed(self._dreaming)
             )
         features, monitors, *chances = self._by_horizon[horizon](*inputs)
         views, odds = self._model.view(features, monitors), Odds(*chances)

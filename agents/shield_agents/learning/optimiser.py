@@ -7,7 +7,7 @@ gradient itself. Here matrices of equal height are orthogonalised together.
 
 from collections.abc import Callable, Iterable
 from functools import partial
-from typing import Any, TypeVar
+from typing import Any
 
 import torch
 from torch import Tensor, nn
@@ -18,7 +18,6 @@ from shield_server.runtime import has_bfloat16
 from shield_server.runtime.graphs import Replayed
 
 Losses = dict[str, Tensor]
-T = TypeVar("T")
 
 _MOMENTUM, _DECAY, _MAX_NORM = 0.9, 0.02, 10.0
 _NEWTON_SCHULZ = (3.4445, -4.7750, 2.0315)  # Jordan et al. 2024
@@ -65,7 +64,7 @@ class Optimiser:
         """Minimise the sum of the losses, at `pace` times the full learning rate."""
         return self._descend(*self._gradients(compute), pace)
 
-    def stepper(self, compute: Callable[[T], Losses]) -> Callable[[T, float], Losses]:
+    def stepper[T](self, compute: Callable[[T], Losses]) -> Callable[[T, float], Losses]:
         """`step` for losses that use nothing from the host, so that a GPU can replay their kernels."""
         gradients = Replayed(lambda tensors: self._gradients(partial(compute, tensors)))
         return lambda tensors, pace: self._descend(*gradients(tensors), pace=pace)  # type: ignore[misc]

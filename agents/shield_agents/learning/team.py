@@ -3,12 +3,10 @@
 import os
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
-from typing import Any, TypeVar
+from typing import Any
 
 import torch
 from torch import Tensor, distributed
-
-T = TypeVar("T")
 
 
 @contextmanager
@@ -35,7 +33,7 @@ def rank() -> int:
     return distributed.get_rank() if size() > 1 else 0
 
 
-def gather(value: T) -> list[T]:
+def gather[T](value: T) -> list[T]:
     """Every member's value, by rank. It also waits for them all."""
     values: list[Any] = [value] * size()
     if size() > 1:

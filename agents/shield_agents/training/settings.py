@@ -2,7 +2,6 @@
 
 import difflib
 import math
-import sys
 from dataclasses import dataclass, field, fields
 from pathlib import Path
 from typing import Any
@@ -88,10 +87,8 @@ class TrainSettings:
 
 
 def _read(path: Path) -> dict[str, Any]:
-    if sys.version_info >= (3, 11):
-        import tomllib
-    else:
-        import tomli as tomllib
+    import tomllib  # The command line also loads this module on a client's Python 3.10.
+
     if path.stat().st_size > _MAX_FILE_BYTES:
         raise UsageError(f"{path} is over the limit of {_MAX_FILE_BYTES} bytes")
     try:
