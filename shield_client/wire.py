@@ -44,6 +44,8 @@ _LONGEST_LIST = 16
 _QUERY_FIELDS = frozenset(Query.__dataclass_fields__)
 _STEP_FIELDS = frozenset(Step.__dataclass_fields__)
 _ARRAY_FIELDS = frozenset({"dtype", "shape", "data"})
+_JSON_STEPS = bytes.maketrans(b'[{]}"', b"\x01\x01\xff\xff\x00")  # As int8: in, out, or a quote.
+_JSON_FILLING = bytes(set(range(256)) - set(b'[{]}"'))
 _MSGPACK_ARRAYS = frozenset([*range(0x90, 0xA0), 0xDC, 0xDD])
 _MSGPACK_MAPS = frozenset([*range(0x80, 0x90), 0xDE, 0xDF])
 
@@ -58,7 +60,7 @@ class Codec(ABC):
 
     @abstractmethod
     def require_bounded(self, body: bytes, max_values: int = MAX_VALUES) -> None:
-        """Refuse a body with too many values without building them: a byte can decode to 72."""
+        """Refuse a body with too many values or levels without building them: a byte can decode to 72."""
 
     @abstractmethod
     def _parse(self, body: bytes) -> Any: ...
@@ -70,11 +72,17 @@ class Codec(ABC):
             return self._parse(body)
         except InvalidRequest:
             raise
-        except RecursionError:
-            raise _too_deep("body") from None
         except (IndexError, ValueError, msgpack.UnpackException) as error:
             cause = str(error)[:200] or type(error).__name__
             raise InvalidRequest(f"body: not valid {self.media_type}: {cause}") from None
+
+
+def _json_depth(body: bytes) -> int:
+    """The deepest nesting. Python's parser would go on until its stack is full."""
+    unescaped = body.replace(b"\\\\", b"").replace(b'\\"', b"")
+    marks = np.frombuffer(unescaped.translate(_JSON_STEPS, _JSON_FILLING), np.int8)
+    quoted = np.logical_xor.accumulate(marks == 0)
+    return int(marks[~quoted].cumsum(dtype=np.int32).max(initial=0))
 
 
 class _Json(Codec):
@@ -87,6 +95,8 @@ class _Json(Codec):
         # Every value but the first follows one of these marks.
         if len(body) > max_values and sum(map(body.count, b"[{,:")) >= max_values:
             raise _too_many(max_values)
+        if sum(map(body.count, b"[{")) > MAX_DEPTH and _json_depth(body) > MAX_DEPTH:
+            raise _too_deep("body")
 
     def _parse(self, body: bytes) -> Any:
         return json.loads(body.decode(), parse_constant=_refuse_constant)

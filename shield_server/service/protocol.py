@@ -35,7 +35,7 @@ def bounded_protocol(limits: Limits, metrics: Metrics) -> type[asyncio.Protocol]
             self._stop_timer()
             super().connection_lost(exc)
 
-        def data_received(self, data: bytes) -> None:
+        def data_received(self, data: bytes | memoryview) -> None:
             # In slices, so that the counts below are checked before a large read has been parsed whole.
             for start in range(0, len(data), _SLICE_BYTES):
                 if self.transport.is_closing():

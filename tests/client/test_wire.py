@@ -113,6 +113,17 @@ def test_json_is_strict(body):
         wire.JSON.loads(body)
 
 
+@pytest.mark.parametrize("codec", [wire.JSON, wire.MSGPACK])
+@pytest.mark.parametrize("text", ["", "[{" * 40, "]}" * 40, '"[' * 40, "\\", '\\"]'])
+def test_the_nesting_limit_is_exact_whatever_the_strings_hold(codec, text):
+    message = text
+    for level in range(wire.MAX_DEPTH):
+        message = {text: message} if level % 2 else [text, message]
+    assert codec.loads(codec.dumps(message)) == message
+    with pytest.raises(InvalidRequest, match="deep"):
+        codec.loads(codec.dumps([message]))
+
+
 def _array(count):
     return b"\xdd" + count.to_bytes(4, "big")
 

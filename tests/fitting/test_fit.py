@@ -145,13 +145,13 @@ def test_a_slow_environment_is_cut_short_by_the_clock(tmp_path):
     assert any("cut the fit short" in warning for warning in result.warnings)
 
 
-def test_it_warns_when_the_shield_cannot_help_or_an_atom_is_never_seen(tmp_path):
+def test_it_warns_when_the_shield_cannot_help_or_an_atom_is_never_seen(tmp_path, few_updates):
     def make_env():
         return LabelWrapper(Ledge(), lambda *_: {"struck"} if env_clock() % 5 == 0 else set())
 
     env_clock = iter(range(10**6)).__next__
     with pytest.warns(FitWarning) as caught:
-        fit(make_env, rightwards, "!struck & !flooded", tmp_path / "s", steps=500, minutes=0.1, **QUICK)
+        fit(make_env, rightwards, "!struck & !flooded", tmp_path / "s", steps=500, minutes=30, **QUICK)
     messages = "\n".join(str(warning.message) for warning in caught)
     assert "did not help" in messages
     assert "'flooded' was never seen" in messages

@@ -31,7 +31,8 @@ def impatient():
 
 
 def head(length):
-    return f"POST /v1/check HTTP/1.1\r\nContent-Type: {JSON}\r\nContent-Length: {length}\r\n\r\n".encode()
+    headers = f"Host: x\r\nContent-Type: {JSON}\r\nContent-Length: {length}"
+    return f"POST /v1/check HTTP/1.1\r\n{headers}\r\n\r\n".encode()
 
 
 def test_the_body_limit_is_exact(scripted):
