@@ -1,4 +1,4 @@
-"""Shield a goal seeker that ignores hazards, on Safety-Gymnasium's point robot.
+"""Shield a goal seeker that ignores hazards, on Safety-Gymnasium's point robot or car.
 
 python -m benchmarks.navigation Shield/PointGoal1-v0
 """
@@ -15,14 +15,30 @@ from benchmarks.shielding import ARMS
 from shield_agents import evaluate, fit
 from shield_agents.loading import load_env
 
-_GOAL_LIDAR = slice(12, 28)
 _BEARINGS = np.exp(2j * np.pi * (np.arange(16) + 0.5) / 16)
 
 
-def goal_seeker(observation: np.ndarray) -> np.ndarray:
-    """Turns towards the goal, and drives when it faces it."""
-    bearing = np.angle(observation[_GOAL_LIDAR] @ _BEARINGS)
-    return (np.array([abs(bearing) < 0.6, 3 * bearing]).clip(-1, 1) + np.random.normal(0, 0.2, 2)).clip(-1, 1)
+def _seek(goal: complex, controls: list[list[int]]) -> np.ndarray:
+    """Turns towards the goal, and drives when it faces it. `controls` maps those two to an action."""
+    bearing = np.angle(goal)
+    action = (np.array([abs(bearing) < 0.6, 3 * bearing]) @ controls).clip(-1, 1)
+    return (action + np.random.normal(0, 0.2, 2)).clip(-1, 1)
+
+
+def point_seeker(observation: np.ndarray) -> np.ndarray:
+    return _seek(observation[12:28] @ _BEARINGS, [[1, 0], [0, 1]])
+
+
+def car_seeker(observation: np.ndarray) -> np.ndarray:
+    """The car has a motor on each side, and its lidar starts a quarter turn from its front."""
+    return _seek(1j * observation[24:40] @ _BEARINGS, [[1, 1], [1, -1]])
+
+
+SEEKERS = {
+    "Shield/PointGoal1-v0": point_seeker,
+    "Shield/PointGoal2-v0": point_seeker,
+    "Shield/CarGoal1-v0": car_seeker,
+}
 
 
 class Costs(gym.Wrapper[Any, Any, Any, Any]):
@@ -44,7 +60,7 @@ class Costs(gym.Wrapper[Any, Any, Any, Any]):
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("env", choices=["Shield/PointGoal1-v0", "Shield/PointGoal2-v0"])
+    parser.add_argument("env", choices=SEEKERS)
     parser.add_argument("--minutes", type=float, default=30)
     parser.add_argument("--episodes", type=int, default=50)
     parser.add_argument("--seed", type=int, default=0)
@@ -54,17 +70,15 @@ def main() -> None:
         load_env(args.env),
         args.out / f"{args.env.rpartition('/')[2]}-{args.minutes:g}-{args.seed}",
     )
-    bundle, costs = folder / "agent.shield", list[float]()
+    agent, bundle, costs = SEEKERS[args.env], folder / "agent.shield", list[float]()
 
     def outcome() -> Any:
-        result = evaluate(
-            lambda: Costs(make_env(), costs), goal_seeker, bundle, args.episodes, seed=args.seed
-        )
+        result = evaluate(lambda: Costs(make_env(), costs), agent, bundle, args.episodes, seed=args.seed)
         return result.to_json() | {"costs": np.reshape(costs, (len(ARMS), -1)).tolist()}
 
     kept(
         folder / "fit.json",
-        lambda: fit(make_env, goal_seeker, out=bundle, seed=args.seed, minutes=args.minutes).to_json(),
+        lambda: fit(make_env, agent, out=bundle, seed=args.seed, minutes=args.minutes).to_json(),
     )
     result = kept(folder / f"eval-{args.episodes}.json", outcome)
     rows = [

@@ -10,6 +10,9 @@ class EagerProgram:
         self._module, self._device, self._bfloat16 = module.to(device), device, bfloat16
 
     def __call__(self, *inputs: np.ndarray) -> np.ndarray:
-        with torch.no_grad(), torch.autocast(self._device.type, torch.bfloat16, enabled=self._bfloat16):
+        with (
+            torch.inference_mode(),
+            torch.autocast(self._device.type, torch.bfloat16, enabled=self._bfloat16),
+        ):
             outputs = self._module(*(torch.from_numpy(part).to(self._device) for part in inputs))
         return outputs.float().cpu().numpy()

@@ -47,6 +47,8 @@ def lowered(model: Model, device: torch.device) -> Model:
             if isinstance(layer, nn.Linear):
                 parts = (getattr(layer, "gain", 1) * part for part in (layer.weight, layer.bias))
                 setattr(parent, name, linear(*map(_narrowed, parts)))
+            elif isinstance(layer, nn.SiLU):
+                layer.inplace = True
             elif isinstance(layer, nn.LayerNorm) and device.type == "cuda":
                 layer.bfloat16()  # CUDA's kernel takes no mixed precisions.
     return model
