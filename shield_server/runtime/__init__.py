@@ -15,7 +15,7 @@ from shield_client.errors import UsageError
 from shield_server.model.interface import Model
 from shield_server.runtime.eager import EagerProgram
 from shield_server.runtime.graphs import GraphedProgram
-from shield_server.runtime.lowered import lowered
+from shield_server.runtime.lowering import lowered
 from shield_server.runtime.sharing import Program, in_chunks
 
 _MOST_ROWS = 2**14

@@ -15,7 +15,7 @@ from torch.utils._pytree import tree_leaves, tree_map_only
 
 _RECORDING = threading.RLock()  # A process can record only one graph at a time.
 _FEWEST_ROWS = 16
-_WARM_UPS = 3  # Libraries set themselves up, and the fuser compiles, in the first calls.
+_WARM_UPS = 3  # Libraries set themselves up in the first calls, which cannot be recorded.
 
 
 class _Recording:
