@@ -38,15 +38,12 @@ def imagine(
     """
     rows, (action, *planned) = draws.unbind(0), action.split(model.actions.size, -1)
     states, features, monitors, doubt = [state], [], [monitor], model.doubt(rows[0])
-    # One call for all steps saves a small model many operators. A large one would overflow the CPU's cache.
-    stepwise = automata.temporal or (model.large and not state.is_cuda)
     each_step = []
     for step in range(len(rows) // 2):
         states.append(model.imagine(states[-1], action, rows[2 * step + 1]))
         features.append(model.features(states[-1]))
-        if stepwise:
-            each_step.append(model.events(features[-1] + doubt))
         if automata.temporal:
+            each_step.append(model.events(features[-1] + doubt))
             monitor = automata.advance(monitor, each_step[-1])
         monitors.append(monitor)
         if step < len(planned):
@@ -54,9 +51,9 @@ def imagine(
         elif 2 * step + 2 < len(rows):
             policy = model.propose if step < agent_steps else model.rescue
             action = policy(features[-1], monitor, rows[2 * step + 2])
-    if stepwise:
+    if automata.temporal:
         events = Events(*map(torch.cat, zip(*each_step, strict=True)))
-    else:
+    else:  # Nothing waits for the events, so one call serves all steps.
         events = model.events((torch.stack(features) + doubt).flatten(0, 1))
     odds = automata.odds(torch.cat(monitors[:-1]), events)
     widths = (automata.rules, automata.rules, 1)
