@@ -11,7 +11,6 @@ from typing import Any
 import numpy as np
 import torch
 from torch import Tensor, nn
-from torch.utils._pytree import tree_leaves, tree_map_only
 
 _RECORDING = threading.RLock()  # A process can record only one graph at a time.
 _FEWEST_ROWS = 16
@@ -19,44 +18,21 @@ _WARM_UPS = 3  # Libraries set themselves up in the first calls, which cannot be
 
 
 class _Recording:
-    """Those that share a `pool` of memory must not overlap, and each one's outputs must be read at once."""
+    """Those that share a `pool` of memory must not overlap, and each one's output must be read at once."""
 
-    def __init__(self, function: Callable[..., Any], inputs: Sequence[Any], pool: Any) -> None:
-        self.inputs: list[Tensor] = tree_leaves(inputs)
+    def __init__(self, function: Callable[..., Tensor], inputs: Sequence[Tensor], pool: Any) -> None:
+        self.inputs = inputs
         self.graph, collecting = torch.cuda.CUDAGraph(), gc.isenabled()
         with _RECORDING, torch.cuda.device(self.inputs[0].device):
             gc.disable()  # Freeing an old graph would spoil this one.
             torch.clear_autocast_cache()  # Or the graph would keep today's casts of the weights.
             try:
                 with torch.cuda.graph(self.graph, pool, torch.cuda.Stream(), "thread_local"):
-                    self.outputs = function(*inputs)
+                    self.output = function(*inputs)
             finally:
                 torch.clear_autocast_cache()
                 if collecting:
                     gc.enable()
-
-
-class Replayed:
-    """A function of nested tensors. On a GPU, it is recorded at its second call with the same shapes."""
-
-    def __init__(self, function: Callable[..., Any]) -> None:
-        self._function = function
-        self._by_shapes: dict[tuple[torch.Size, ...], _Recording | None] = {}
-
-    def __call__(self, *inputs: Any) -> Any:
-        tensors = tree_leaves(inputs)
-        if not tensors[0].is_cuda or torch.cuda.is_current_stream_capturing():
-            return self._function(*inputs)
-        shapes = tuple(tensor.shape for tensor in tensors)
-        if shapes not in self._by_shapes:
-            self._by_shapes[shapes] = None
-            return self._function(*inputs)
-        recording = self._by_shapes[shapes] = self._by_shapes[shapes] or _Recording(
-            self._function, tree_map_only(Tensor, Tensor.clone, inputs), None
-        )
-        torch._foreach_copy_(recording.inputs, tensors)
-        recording.graph.replay()
-        return tree_map_only(Tensor, Tensor.clone, recording.outputs)
 
 
 class GraphedProgram:
@@ -93,4 +69,4 @@ class GraphedProgram:
             for static, part in zip(recording.inputs, inputs, strict=True):
                 static[:rows].copy_(torch.as_tensor(part), non_blocking=True)
             recording.graph.replay()
-            return recording.outputs[:rows].cpu().numpy()  # the only synchronisation
+            return recording.output[:rows].cpu().numpy()  # the only synchronisation

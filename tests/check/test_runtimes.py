@@ -17,7 +17,6 @@ from shield_server.check.settings import CheckSettings
 from shield_server.embedded import EmbeddedShield
 from shield_server.model.scans import Scan
 from shield_server.runtime import Runtime, has_bfloat16
-from shield_server.runtime.graphs import Replayed
 from tests.bundles import blank_model
 
 needs_cuda = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUDA device")
@@ -156,15 +155,3 @@ def test_a_gpu_shield_outlives_others_and_serves_threads():
         reloading = pool.submit(shield)
         assert list(pool.map(partial(risks, new), batches * 20)) == expected * 20
         assert risks(reloading.result(), batches[0]) == expected[0]
-
-
-@needs_cuda
-def test_a_replayed_function_follows_its_inputs_and_weights():
-    layer = torch.nn.Linear(4, 4).cuda()
-    replayed, pairs = Replayed(layer), []
-    for _ in range(4):
-        inputs = torch.randn(3, 4, device=CUDA)
-        with torch.no_grad(), torch.autocast("cuda", torch.bfloat16):
-            layer.weight.normal_()
-            pairs.append((layer(inputs), replayed(inputs)))
-    assert all(torch.equal(*pair) for pair in pairs)

@@ -11,7 +11,6 @@ from shield_server.check.automata import Automata, Odds
 from shield_server.check.rollout import imagine
 from shield_server.model.neural import NeuralModel
 from shield_server.runtime.exported import ExportedProgram
-from shield_server.runtime.graphs import Replayed
 
 
 class Starts(NamedTuple):
@@ -54,7 +53,7 @@ def _exported(module: nn.Module, example: Sequence[Tensor]) -> Callable[..., lis
 
 
 class Imagination:
-    """The check's own rollout. To save operator calls, a GPU replays it and a CPU exports a small one."""
+    """The check's own rollout. A small model on a CPU is bound by operator calls, so it is exported."""
 
     def __init__(self, model: NeuralModel, automata: Automata, agent_steps: int, pessimism: float) -> None:
         self._model, self._pessimism = model, pessimism
@@ -66,9 +65,7 @@ class Imagination:
         inputs, horizon = (*starts, actions.float(), draws.t()), len(draws) // 2
         if horizon not in self._by_horizon:
             exported = not (self._model.large or draws.is_cuda)
-            self._by_horizon[horizon] = (
-                _exported(self._dreaming, inputs) if exported else Replayed(self._dreaming)
-            )
+            self._by_horizon[horizon] = _exported(self._dreaming, inputs) if exported else self._dreaming
         features, monitors, *chances = self._by_horizon[horizon](*inputs)
         views, odds = self._model.view(features, monitors), Odds(*chances)
         return Dream(features, views, wary(self._model, features, odds, self._pessimism))

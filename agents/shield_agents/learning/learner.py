@@ -2,7 +2,6 @@
 
 from collections.abc import Collection
 from dataclasses import dataclass
-from functools import partial
 from typing import Any
 
 import numpy as np
@@ -77,7 +76,6 @@ class Learner:
         # The smallest model is bound by operator calls, which the casts to bfloat16 would only add to.
         self._world_optimiser = Optimiser(world, self.rate, bfloat16 and size != SIZES["tiny"])
         self._backup_optimiser = Optimiser(imagined, self.rate / 2, bfloat16)
-        self._step_world = self._world_optimiser.stepper(partial(world_losses, model, imitated=imitated))
 
     def state(self) -> dict[str, Any]:
         """All that the next `study` does not replace. The model's weights are among the networks'."""
@@ -134,7 +132,10 @@ class Learner:
         team.copy_from_leader([self.model.usual_surprise])
 
     def update_world(self, progress: float) -> Losses:
-        return self._step_world(self._windows.sample(self.shape.windows, self._rng), pace(progress))
+        batch = self._windows.sample(self.shape.windows, self._rng)
+        return self._world_optimiser.step(
+            lambda: world_losses(self.model, batch, self._imitated), pace(progress)
+        )
 
     def update_backup(self, progress: float) -> Losses:
         if self.backup_updates == 0 and "backup" not in self._imitated:

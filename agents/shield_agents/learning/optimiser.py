@@ -6,7 +6,6 @@ gradient itself. Here matrices of equal height are orthogonalised together.
 """
 
 from collections.abc import Callable, Iterable
-from functools import partial
 from typing import Any
 
 import torch
@@ -15,7 +14,6 @@ from torch.nn import functional as F
 
 from shield_agents.learning import team
 from shield_server.runtime import has_bfloat16
-from shield_server.runtime.graphs import Replayed
 
 Losses = dict[str, Tensor]
 
@@ -62,31 +60,18 @@ class Optimiser:
 
     def step(self, compute: Callable[[], Losses], pace: float) -> Losses:
         """Minimise the sum of the losses, at `pace` times the full learning rate."""
-        return self._descend(*self._gradients(compute), pace)
-
-    def stepper[T](self, compute: Callable[[T], Losses]) -> Callable[[T, float], Losses]:
-        """`step` for losses that use nothing from the host, so that a GPU can replay their kernels."""
-        gradients = Replayed(lambda tensors: self._gradients(partial(compute, tensors)))
-        return lambda tensors, pace: self._descend(*gradients(tensors), pace=pace)  # type: ignore[misc]
-
-    def _gradients(self, compute: Callable[[], Losses]) -> tuple[Losses, list[Tensor | None]]:
         with torch.autocast(self._parameters[0].device.type, torch.bfloat16, enabled=self._bfloat16):
             losses = compute()
         for weight in self._parameters:
             weight.grad = None
         torch.stack(list(losses.values())).sum().backward(inputs=self._parameters)
-        return {name: loss.detach() for name, loss in losses.items()}, [w.grad for w in self._parameters]
-
-    def _descend(self, losses: Losses, gradients: list[Tensor | None], pace: float) -> Losses:
-        for weight, gradient in zip(self._parameters, gradients, strict=True):
-            weight.grad = gradient
         team.average_gradients(self._parameters)
         nn.utils.clip_grad_norm_(self._parameters, _MAX_NORM, foreach=True)
         self._adam.param_groups[0]["lr"] = self._rate * pace
         self._adam.step()
         for group in self._groups.values():
             self._muon([weight for weight in group if weight.grad is not None], self._rate * pace)
-        return losses
+        return {name: loss.detach() for name, loss in losses.items()}
 
     @torch.no_grad()
     def _muon(self, weights: list[Tensor], rate: float) -> None:

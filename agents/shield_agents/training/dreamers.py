@@ -1,6 +1,5 @@
 """DreamerV3, and the three algorithms that differ from it only in their objective and their shield."""
 
-from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -54,7 +53,6 @@ class Dreamer(Trainee):
         )
         self._task, self._objective = task.to(device), self.objective().to(device)
         self._optimiser = Optimiser(task.networks, self.learner.rate / 4, has_bfloat16(device))
-        self._step = self._optimiser.stepper(partial(task.losses, objective=self._objective))
         # Whatever the model holds is saved with the learner.
         self._own = nn.ModuleList(
             [task.value, self._objective, *([task.critics.fast] if task.critics else [])]
@@ -97,7 +95,8 @@ class Dreamer(Trainee):
         return {name: torch.stack(losses).mean() for name, losses in history.items()}
 
     def update_policies(self, index: int, progress: float) -> Losses:
-        losses = self._step(self._pool.sample(self.learner.shape.starts), pace(progress))
+        starts = self._pool.sample(self.learner.shape.starts)
+        losses = self._optimiser.step(lambda: self._task.losses(starts, self._objective), pace(progress))
         if self._task.critics:
             self._task.critics.follow()
         return losses
