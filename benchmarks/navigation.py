@@ -26,7 +26,9 @@ def _seek(goal: complex, controls: list[list[int]]) -> np.ndarray:
 
 
 def point_seeker(observation: np.ndarray) -> np.ndarray:
-    return _seek(observation[12:28] @ _BEARINGS, [[1, 0], [0, 1]])
+    """With the goal out of its lidar's range it heads for the other objects, or it would leave the arena."""
+    goal, *others = observation[12:].reshape(3, -1) @ _BEARINGS
+    return _seek(goal or sum(others), [[1, 0], [0, 1]])
 
 
 def car_seeker(observation: np.ndarray) -> np.ndarray:
