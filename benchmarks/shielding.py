@@ -122,7 +122,7 @@ def main() -> None:
         "--seeds", type=int, nargs="+", default=[100, 101, 102], help="none was used in tuning"
     )
     parser.add_argument("--episodes", type=int, default=100, help="for each seed and row")
-    parser.add_argument("--fixed-episodes", type=int, default=10, help="under the 512-trace rule")
+    parser.add_argument("--fixed-episodes", type=int, default=30, help="under the 512-trace rule")
     parser.add_argument("--jobs", type=int, default=2, help="fits at once, one core each")
     parser.add_argument("--out", type=Path, default=Path("runs/shielding"))
     args = parser.parse_args()

@@ -18,6 +18,8 @@ PAPER_TRACES = 512
 MAX_TRACES = 2**17
 SMALLEST_LOOK = 16
 _CLEAR_ERRORS, _HOPELESS_ERRORS = 3, 1.5  # standard errors under, and over, the working limit
+# Forecasts hardly vary, except near an edge. There a rare trace goes over, which a first look can miss.
+_CLEAR_FORECAST_ERRORS = 24
 
 
 class Verdict(NamedTuple):
@@ -67,6 +69,10 @@ class StoppingRule:
         self.most = min(max(enough, _power_of_two(needed)), settings.max_traces or MAX_TRACES)
         first_hope = _power_of_two(self._evidence / per_safe_trace.min())
         self.fewest = min(first_hope, self.most) if settings.stopping == "early" else self.most
+        forecast_errors = _CLEAR_FORECAST_ERRORS if settings.forecast else _CLEAR_ERRORS
+        self._clear_errors = np.reshape([_CLEAR_ERRORS, forecast_errors], (2, 1, 1))
+        # With no forecast to warn of an edge, only more traces can show it.
+        self._fewest_to_approve = 0 if settings.forecast else enough // 4
 
     def judge(self, risks: np.ndarray, forecasts: np.ndarray) -> Verdict:
         """Both (N, M, R) hold the M traces so far. Every comparison is written so that NaN fails it."""
@@ -81,7 +87,8 @@ class StoppingRule:
         if count < self.most:
             # Stop early only where the remaining traces are unlikely to change the verdict.
             error = both.std(2) / math.sqrt(count)
-            clear = (means + _CLEAR_ERRORS * error).max(0) <= self.working_limit
+            clear = (means + self._clear_errors * error).max(0) <= self.working_limit
+            clear &= count >= self._fewest_to_approve
             likely = (means - _HOPELESS_ERRORS * error).max(0) <= self.working_limit
             reachable = estimate * count <= self.working_limit * self.most
             settled = (passes & clear).all(1) | ~(reachable & likely).all(1)

@@ -68,6 +68,20 @@ def test_a_hopeless_action_is_refused_at_the_first_look():
     assert (decision.reason, decision.traces) == ("unsafe", 64)
 
 
+@pytest.mark.parametrize(("spread", "settled"), [(0, True), (0.004, False)])
+def test_scattered_forecasts_get_more_traces(spread, settled):
+    """Both average 0.004 against a limit of 0.01. Scattered, that is 12 standard errors under."""
+    forecasts = 0.004 + np.resize([spread, -spread], (1, 64, 1))
+    verdict = StoppingRule([(0.1, 0.09)], CheckSettings()).judge(0 * forecasts, forecasts)
+    assert verdict.passes.all()
+    assert verdict.settled.item() is settled
+
+
+def test_without_a_forecast_only_a_refusal_comes_at_the_first_look():
+    shield = dice_shield([0, 0.5], forecast=False)
+    assert [shield.check(None, [0.0], action).traces for action in (0, 1)] == [128, 64]
+
+
 def test_too_few_traces_can_only_refuse():
     assert dice_shield([0], max_traces=16).check(None, [0.0], 0).reason == "no_safe_action"
 
