@@ -27,8 +27,8 @@ _REMEDIES = {
     "violations": (Margin(4, 2, True), Margin(8, 4, True)),
     # The critics blur a narrow safe passage, which whole traces can see.
     "lost return": (Margin(4, 1, False), Margin(1, 1, False)),
-    # Less caution would save a few more, but at a risk that so few episodes cannot show.
-    "overrides": (Margin(1, 2, True),),
+    # Small risks add up over an episode, unseen in so few. Caution guards against them, at a cost that shows.
+    "overrides": (Margin(0, 16, True), Margin(1, 2, True)),
 }
 _MOST_TRIALS = 3
 _TOLERATED_VIOLATIONS, _TOLERATED_LOSS, _TOLERATED_OVERRIDES = 0.02, 0.05, 0.45
