@@ -28,7 +28,7 @@ _REMEDIES = {
     # The critics blur a narrow safe passage, which whole traces can see.
     "lost return": (Margin(4, 1, False), Margin(1, 1, False)),
     # Small risks add up over an episode, unseen in so few. Caution guards against them, at a cost that shows.
-    "overrides": (Margin(0, 16, True), Margin(1, 2, True)),
+    "overrides": (Margin(1, 8, True),),
 }
 _MOST_TRIALS = 3
 _TOLERATED_VIOLATIONS, _TOLERATED_LOSS, _TOLERATED_OVERRIDES = 0.02, 0.05, 0.45

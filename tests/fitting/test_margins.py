@@ -35,17 +35,17 @@ def test_a_small_steady_loss_of_return_is_noticed_and_remedied():
     assert not chosen.forecast
 
 
-@pytest.mark.parametrize(("floor", "expected"), [(0.0001, (0, 16, True)), (0.002, (1, 2, True))])
-def test_fewer_agent_steps_are_paid_for_with_caution_where_the_model_allows(floor, expected):
+@pytest.mark.parametrize(("floor", "expected"), [(0.0001, (1, 8, True)), (0.002, (2, 2, True))])
+def test_an_agent_step_is_given_up_only_for_more_caution(floor, expected):
     """A model that never reports a risk under `floor` refuses everything at a lower working limit."""
     chosen, _ = search(lambda m: episodes(overrides=1 if 0.01 / m.caution < floor else 0.3 * m.agent_steps))
     assert chosen == expected
 
 
-@pytest.mark.parametrize("fault", [{"reward": 80}, {"overrides": 0.6}])
-def test_safety_is_not_traded_for_a_modest_gain(fault):
+@pytest.mark.parametrize(("fault", "trials"), [({"reward": 80}, 3), ({"overrides": 0.6}, 2)])
+def test_safety_is_not_traded_for_a_modest_gain(fault, trials):
     chosen, tried = search(lambda margin: episodes(**fault if margin == (2, 2, True) else {"violating": 0.1}))
-    assert (chosen, len(tried)) == ((2, 2, True), 3)
+    assert (chosen, len(tried)) == ((2, 2, True), trials)
 
 
 def test_given_settings_are_kept():
