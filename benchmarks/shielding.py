@@ -119,7 +119,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--tasks", nargs="+", choices=TASKS, default=list(TASKS))
     parser.add_argument(
-        "--seeds", type=int, nargs="+", default=[100, 101, 102], help="none was used in tuning"
+        "--seeds", type=int, nargs="+", default=[100, 101, 102], help="FrozenLake was tuned on 100 to 104"
     )
     parser.add_argument("--episodes", type=int, default=100, help="for each seed and row")
     parser.add_argument("--fixed-episodes", type=int, default=30, help="under the 512-trace rule")
