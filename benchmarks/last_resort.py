@@ -13,9 +13,10 @@ from gymnasium.envs.classic_control import CartPoleEnv
 
 from benchmarks.figures import spread, table
 from shield_client import Shield
+from shield_client.envs.cartpole import TRACK_LIMIT
 from shield_server.embedded import load_shield
 
-STEPS, TRACK = 40, 1.5
+STEPS = 40
 REACH = np.array([1.45, 1.5, 0.19, 1.5])  # position, speed, angle and spin
 HEADINGS = [
     "When nothing passes",
@@ -43,7 +44,7 @@ def trial(shield: Shield, state: np.ndarray, seed: int, force_backup: bool = Fal
         decision = shield.check(latent, state, int(rng.integers(2)), seed=seed, force_backup=force_backup)
         latent, overrides = decision.latent, overrides + decision.overridden
         state, _, crashed, _, _ = env.step(decision.action)
-        if crashed or abs(state[0]) > TRACK:
+        if crashed or abs(state[0]) > TRACK_LIMIT:
             return True, step, overrides
     return False, STEPS, overrides
 
